@@ -1,0 +1,46 @@
+"""What the CPU that Numba compiles for can do."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from llvmlite import binding as llvm
+from numba.core.registry import cpu_target
+from numpy.typing import DTypeLike
+
+_PROBE = """
+declare <16 x float> @llvm.fmuladd.v16f32(<16 x float>, <16 x float>, <16 x float>)
+define <16 x float> @probe(<16 x float> %x) {
+  %y = call <16 x float> @llvm.fmuladd.v16f32(<16 x float> %x, <16 x float> %x, <16 x float> %x)
+  ret <16 x float> %y
+}
+"""
+
+
+class Target(NamedTuple):
+    vector_bytes: int
+    has_fma: bool
+
+
+def identity() -> tuple[str, str, str]:
+    """The triple, CPU name and features, after NUMBA_CPU_NAME and NUMBA_CPU_FEATURES."""
+    triple, name, features = cpu_target.target_context.codegen().magic_tuple()
+    return triple, name, features
+
+
+@cache
+def target() -> Target:
+    triple, name, features = identity()
+    if not triple.startswith("x86"):
+        return Target(16, has_fma=triple.startswith(("aarch64", "arm64", "powerpc64", "s390x")))
+    if {"+avx512f", "+fma"} <= set(features.split(",")):
+        return Target(64, has_fma=True)
+    # A CPU's name implies features that only LLVM knows, so look at the code it would write.
+    machine = llvm.Target.from_triple(triple).create_target_machine(cpu=name, features=features)
+    assembly = machine.emit_assembly(llvm.parse_assembly(_PROBE))
+    return Target(64 if "zmm" in assembly else 32 if "ymm" in assembly else 16, "vfmadd" in assembly)
+
+
+def lanes(dtype: DTypeLike) -> int:
+    """How many values of `dtype` one vector holds."""
+    return target().vector_bytes // np.dtype(dtype).itemsize
