@@ -1,0 +1,65 @@
+"""Dates written as text."""
+
+import numpy as np
+import polars as pl
+
+from lossdsl.data.table import Array, CellError, quoted
+from lossdsl.data.text import TextColumn
+
+ISO = "%Y-%m-%d"
+_UNAMBIGUOUS = (ISO, "%Y/%m/%d", "%Y.%m.%d", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y")
+_FORMATS = (
+    *_UNAMBIGUOUS,
+    *("%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"),
+    *("%d.%m.%y", "%d/%m/%y", "%m/%d/%y", "%d-%B-%y", "%Y-%m"),
+)
+_DAY = r"[0-9]{1,4}[-/. ][0-9A-Za-z]{1,9}(?:[-/. ][0-9]{1,4})?|[A-Za-z]{3,9} [0-9]{1,2},? [0-9]{4}"
+_TIME = r"(?<hour>[0-9]{1,2}):(?<minute>[0-9]{2})(?::(?<second>[0-9]{2}(?:\.[0-9]+)?))? ?(?<half>(?i:[ap]m))?"
+# The zone is dropped: the hour on the local clock is what daily patterns follow.
+_MOMENT = f"^(?<day>{_DAY})(?:(?:T|,? ){_TIME} ?(?:Z|UTC|[+-][0-9]{{2}}(?::?[0-9]{{2}})?)?)?$"
+
+
+def date_formats(column: TextColumn) -> list[str]:
+    """The formats that fit the column best: none if it isn't dates, two if day and month could swap."""
+    parts = _parts(column)
+    if column.categorical or not column.mostly(parts["day"].is_not_null().to_numpy()):
+        return []
+    readings = {form: _days(parts, form) for form in _FORMATS}
+    best = max(readings, key=lambda form: readings[form].count())
+    if not column.mostly(readings[best].is_not_null().to_numpy()):
+        return []
+    if best in _UNAMBIGUOUS:
+        return [best]
+    return [form for form, days in readings.items() if days.count() == readings[best].count()]
+
+
+def read_dates(column: TextColumn, form: str) -> Array:
+    """Days since 1970, NaN where missing. Formats that can't be misread are taken beside `form`."""
+    parts = _parts(column)
+    days = _days(parts, form)
+    for other in _UNAMBIGUOUS:
+        if days.count() < parts["day"].count():
+            days = days.fill_null(_days(parts, other))
+    unread = column.filled & days.is_null().to_numpy()
+    if unread.any():
+        row = column.first_row(unread)
+        example = np.datetime64("2024-12-31").item().strftime(form)
+        raise CellError(row, f"{quoted(column.value_at(row))} is not a date like {example}.")
+    by_row: Array = days.to_numpy()[column.codes]
+    return by_row
+
+
+def _parts(column: TextColumn) -> pl.DataFrame:
+    return column.values.str.extract_groups(_MOMENT).struct.unnest()
+
+
+def _days(parts: pl.DataFrame, form: str) -> pl.Series:
+    hour, minute, second = (
+        pl.col(name).cast(pl.Float64).fill_null(0) for name in ("hour", "minute", "second")
+    )
+    half = pl.col("half").str.to_lowercase()
+    hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "pm"))
+    date = pl.col("day").str.to_date(form, strict=False)
+    # %Y would take the 24 of 1/2/24 as a year in the first century.
+    days = pl.when(date.dt.year() >= 1000).then(date.cast(pl.Float64))
+    return parts.select(days + (hour * 3600 + minute * 60 + second) / 86400).to_series()

@@ -1,0 +1,178 @@
+"""A column of text, held as its distinct spellings so that each is examined once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from lossdsl.data.numerals import CODE, CURRENCY, MISSING, MISSING_NUMBER, evident_decimal_mark, read_numerals
+from lossdsl.data.table import Array, CellError, counted, quoted
+
+# What a spreadsheet would run. Written CSV guards it with an apostrophe, which reading takes off.
+FORMULA_START = r"[=+\-@]"
+_PADDING = r"[\s\x00\x1a\u200b\ufeff]+"
+_NUMBER_WITH_UNIT = r"^[+-]?[0-9][0-9.,]* ?([^0-9\s.,:/+-][^0-9]{0,11})$"
+_MANY_DISTINCT = 10
+
+
+@dataclass(frozen=True, eq=False)
+class TextColumn:
+    spellings: pl.Series
+    # Each row's index into `spellings`.
+    codes: Array
+    # Declared to be categories, whatever the cells look like.
+    categorical: bool = False
+    # The decimal mark of the file, for cells such as 1,234 that don't show their own.
+    decimal: str | None = None
+
+    @classmethod
+    def from_series(
+        cls, series: pl.Series, categorical: bool = False, decimal: str | None = None
+    ) -> "TextColumn":
+        series = series.fill_null("")
+        spellings = series.unique(maintain_order=True)
+        indices = pl.int_range(len(spellings), dtype=pl.Int32, eager=True)
+        codes = series.replace_strict(spellings, indices, return_dtype=pl.Int32).cast(pl.Int32)
+        return cls(spellings, codes.to_numpy(), categorical, decimal)
+
+    @classmethod
+    def from_objects(cls, texts: Sequence[str | None], categorical: bool = False) -> "TextColumn":
+        return cls.from_series(pl.Series(texts, dtype=pl.String), categorical)
+
+    @classmethod
+    def from_array(cls, values: Array) -> "TextColumn":
+        distinct, codes = np.unique(values, return_inverse=True)
+        if values.dtype.kind == "M":
+            distinct = distinct.astype("datetime64[us]")
+        spellings = pl.Series(distinct).cast(pl.String).str.replace(r"( 00:00:00)?\.0+$", "")
+        return cls(spellings.fill_null(""), codes, decimal=".")
+
+    def __getitem__(self, rows: Array | slice) -> "TextColumn":
+        codes = self.codes[rows]
+        used = np.bincount(codes, minlength=len(self.spellings)) > 0
+        renumbered = (np.cumsum(used) - 1).astype(np.int32)
+        return replace(self, spellings=self.spellings.filter(used), codes=renumbered[codes])
+
+    @cached_property
+    def values(self) -> pl.Series:
+        """What each spelling means: trimmed, with accents composed, and null if missing."""
+        text = self.spellings.str.normalize("NFC").str.replace_all(f"^{_PADDING}|{_PADDING}$", "")
+        text = text.str.replace(f"^'({FORMULA_START})", "${1}")
+        return text.set(text.is_in(MISSING), None)
+
+    @cached_property
+    def counts(self) -> Array:
+        return np.bincount(self.codes, minlength=len(self.spellings))
+
+    @cached_property
+    def filled(self) -> Array:
+        """Which spellings would not count as missing among numbers or dates."""
+        return _mask(~self.values.is_in(MISSING_NUMBER))
+
+    def first_row(self, spellings: Array) -> int:
+        """The first row that holds one of the spellings in this mask."""
+        return int(np.argmax(spellings[self.codes]))
+
+    def value_at(self, row: int) -> str:
+        return str(self.values[int(self.codes[row])])
+
+    def as_written(self) -> pl.Series:
+        return self.spellings.gather(self.codes)
+
+    def texts(self) -> Array:
+        texts: Array = np.array(self.values.to_list(), dtype=object)[self.codes]
+        return texts
+
+    def mostly(self, spellings: Array) -> bool:
+        """Whether this mask covers most of the filled cells, or nearly all of many distinct values."""
+        covered = int(spellings.sum())
+        return bool(
+            2 * self.counts[spellings].sum() > self.counts[self.filled].sum()
+            or (covered > _MANY_DISTINCT and covered > 0.8 * self.filled.sum())
+        )
+
+    def is_boolean(self) -> bool:
+        return bool(self.filled.any() and _mask(self._truth.is_not_null())[self.filled].all())
+
+    def is_numeric(self) -> bool:
+        """Whether the column is meant as numbers, even if `numbers` will refuse some cells."""
+        if self.categorical:
+            return False
+        numerals = _mask(self._readings["."].is_not_null() | self._readings[","].is_not_null())
+        codes = (
+            _mask(self.values.str.contains(CODE)).any() and not _mask(self.values.str.contains("[.,]")).any()
+        )
+        return (self.mostly(numerals) and not codes) or self._unit is not None
+
+    def numbers(self) -> Array:
+        if self.is_boolean():
+            by_spelling = self._truth
+        else:
+            by_spelling = self._readings[self._decimal_mark()]
+            self._refuse_text(self.filled & _mask(by_spelling.is_null()))
+            self._refuse_mixed_units()
+        numbers: Array = by_spelling.to_numpy()[self.codes]
+        return numbers
+
+    @cached_property
+    def _readings(self) -> pl.DataFrame:
+        return read_numerals(self.values)
+
+    @cached_property
+    def _truth(self) -> pl.Series:
+        meanings = {"false": 0.0, "true": 1.0}
+        return self.values.str.to_lowercase().replace_strict(meanings, default=None, return_dtype=pl.Float64)
+
+    @cached_property
+    def _unit(self) -> str | None:
+        """The unit that follows most cells' number. A few values such as "36 months" are categories."""
+        units = self.values.str.extract(_NUMBER_WITH_UNIT)
+        if units.count() <= _MANY_DISTINCT:
+            return None
+        unit = str(units.drop_nulls().mode().sort()[0])
+        return unit if self.mostly(_mask(units == unit)) else None
+
+    def _decimal_mark(self) -> str:
+        mark = evident_decimal_mark(self._readings) or self.decimal
+        ambiguous = _mask(self._readings["."] != self._readings[","])
+        if mark is None and ambiguous.any():
+            row = self.first_row(ambiguous)
+            one, other = self._readings.row(int(self.codes[row]))
+            raise CellError(
+                row,
+                f"{quoted(self.value_at(row))} could be {one:g} or {other:g}. "
+                "Name the decimal mark with --decimal, or with decimal= in read_table.",
+            )
+        return mark or "."
+
+    def _refuse_text(self, unread: Array) -> None:
+        if not unread.any():
+            return
+        row = self.first_row(unread)
+        others = int(self.counts[unread].sum()) - 1
+        problem = f"{quoted(self.value_at(row))} is not a number"
+        if others:
+            problem += f" ({counted(others, 'more cell')} like it)"
+        if self._unit and self.value_at(row).endswith(self._unit):
+            raise CellError(row, f"{problem}. Move the unit {quoted(self._unit)} into the column's name.")
+        raise CellError(row, f"{problem}. Correct the cell or leave it empty.")
+
+    def _refuse_mixed_units(self) -> None:
+        signs = self.values.str.extract(f"({CURRENCY}|%)")
+        if not signs.count():
+            return
+        sign = signs.drop_nulls()[0]
+        # A bare 12 among prices is a price, but among percentages it could be 12% or 1200%.
+        others = _mask(signs.ne_missing(sign) if sign == "%" else signs != sign) & self.filled
+        others &= _mask(self._readings["."].ne_missing(0))
+        if others.any():
+            row = self.first_row(others)
+            raise CellError(
+                row, f"{quoted(self.value_at(row))} is among values in {sign}. Use one unit throughout."
+            )
+
+
+def _mask(condition: pl.Series) -> Array:
+    return condition.fill_null(False).to_numpy()
