@@ -53,7 +53,7 @@ def lookalike_notes(table: Table, name: str) -> list[str]:
     column = table.column(name)
     if isinstance(column, np.ndarray) or len(column.values) > 10 * _MOST_CATEGORIES:
         return []
-    spellings = defaultdict(list)
+    spellings: dict[str, list[str]] = defaultdict(list)
     for index in np.argsort(-column.counts, kind="stable"):
         value = column.values[int(index)]
         if value is not None and value not in spellings[folded(value)]:
@@ -75,7 +75,7 @@ def _choose(training: Table, name: str, limit: int, tell: Tell) -> Feature:
             training.numbers(name)
         except InputError as error:
             raise InputError(
-                f"{error} If the column holds categories, name it in --categorical or give it a category dtype."
+                f"{error} If the column holds categories, say so with --categorical or a category dtype."
             ) from None
         return NumberFeature(name)
     from lossdsl.data.dates import date_formats
@@ -135,7 +135,7 @@ def _category(training: Table, name: str, limit: int, tell: Tell) -> CategoryFea
         )
     if kept.height < distinct:
         tell(
-            f"Column {quoted(name)} has {distinct:,} categories; all but the {kept.height} commonest are pooled."
+            f"Column {quoted(name)} has {distinct:,} categories; past the top {kept.height} they are pooled."
         )
     for note in lookalike_notes(training, name):
         tell(note)

@@ -1,6 +1,7 @@
 """Arrays and data frames as tables."""
 
 import datetime
+import re
 import sys
 import unicodedata
 from collections import Counter
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lossdsl.data.table import Array, Column, Table, quoted
+from lossdsl.data.table import FORMULA_START, Array, Column, Table, quoted
 from lossdsl.errors import InputError
 
 if TYPE_CHECKING:
@@ -41,7 +42,8 @@ def column_names(header: Iterable[object], place: str = "The table") -> tuple[st
     trimmed = (
         " ".join(unicodedata.normalize("NFC", str(name)).replace("\ufeff", "").split()) for name in header
     )
-    names = tuple(name or f"unnamed_{position}" for position, name in enumerate(trimmed, 1))
+    unguarded = (re.sub(f"^'(?={FORMULA_START})", "", name) for name in trimmed)
+    names = tuple(name or f"unnamed_{position}" for position, name in enumerate(unguarded, 1))
     for name, count in Counter(names).items():
         if count > 1:
             raise InputError(f"{place} has {count} columns called {quoted(name)}. Give each its own name.")
@@ -96,7 +98,7 @@ def _from_array(data: Any) -> Table:
     if hasattr(data, "toarray"):
         raise InputError("X is a sparse matrix, which isn't supported. Pass X.toarray().")
     if isinstance(data, np.ma.MaskedArray):
-        data = data.astype(np.float64).filled(np.nan)
+        data = np.where(np.ma.getmaskarray(data), np.nan, data.data)
     try:
         array = np.asarray(data)
     except ValueError:

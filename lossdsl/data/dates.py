@@ -1,6 +1,7 @@
 """Dates written as text."""
 
-import numpy as np
+import datetime
+
 import polars as pl
 
 from lossdsl.data.table import Array, CellError, quoted
@@ -43,7 +44,7 @@ def read_dates(column: TextColumn, form: str) -> Array:
     unread = column.filled & days.is_null().to_numpy()
     if unread.any():
         row = column.first_row(unread)
-        example = np.datetime64("2024-12-31").item().strftime(form)
+        example = datetime.date(2024, 12, 31).strftime(form)
         raise CellError(row, f"{quoted(column.value_at(row))} is not a date like {example}.")
     by_row: Array = days.to_numpy()[column.codes]
     return by_row

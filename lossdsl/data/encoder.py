@@ -178,9 +178,7 @@ class FeatureEncoder:
         owners = set(source.owners[gaps > 0]) - set(source.owners[self.flagged])
         names = [source.names[i] for i in sorted(owners) if not isinstance(self.features[i], CategoryFeature)]
         if names:
-            tell(
-                f"Missing values are filled with the training mean in {listed(names)}, where training had none."
-            )
+            tell(f"Filled missing values with the training mean in {listed(names)} (training had none).")
 
 
 class _Source:

@@ -1,17 +1,75 @@
 """Opens a table file of any supported kind."""
 
+import gzip
 import os
+import zlib
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from lossdsl.data.convert import as_table
-from lossdsl.data.table import Table
+from lossdsl.data.table import ReadOptions, Table
+from lossdsl.errors import InputError, did_you_mean
 
 _GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def read_table(path: str | os.PathLike[str]) -> Table:
+def read_table(
+    path: str | os.PathLike[str],
+    *,
+    sheet: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    as_text: Iterable[str] = (),
+) -> Table:
+    """Read CSV, TSV, Parquet or an Excel workbook, gzipped or not. The content tells which, not the name.
+
+    `decimal` ("." or ",") and `encoding` settle what a text file leaves ambiguous. The columns in
+    `as_text` keep their spelling even if they look like numbers.
+    """
+    if decimal not in (None, ".", ","):
+        raise InputError(f"The decimal mark is '.' or ',', not {decimal!r}.")
+    source = os.fspath(path)
+    options = ReadOptions(source, sheet, decimal, encoding, tuple(as_text))
+    content = _content(source)
+    if content.startswith(_WORKBOOKS):
+        from lossdsl.data.workbook import read_workbook
+
+        table = read_workbook(content, options)
+    elif sheet is not None:
+        raise InputError(f"{source} is not a workbook, so it has no sheet {sheet!r}.")
+    elif content.startswith(_PARQUET) and b"\0" in content:
+        table = _read_parquet(content, source)
+    else:
+        from lossdsl.data.delimited import read_delimited
+
+        table = read_delimited(content, options)
+    if not len(table):
+        raise InputError(f"{source} has column names but no rows.")
+    return table
+
+
+def _content(source: str) -> bytes:
+    path = Path(source).expanduser()
+    try:
+        content = path.read_bytes()
+        return gzip.decompress(content) if content.startswith(_GZIP) else content
+    except FileNotFoundError:
+        hint = did_you_mean(path.name, (file.name for file in path.parent.glob("*")))
+        raise InputError(f"There is no file {source}. {hint}".strip()) from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{source} is a damaged gzip file: {error}.") from None
+    except OSError as error:
+        raise InputError(f"Can't read {source}: {error.strerror or error}.") from None
+
+
+def _read_parquet(content: bytes, source: str) -> Table:
     import polars as pl
 
-    table = as_table(pl.read_csv(Path(path), infer_schema_length=None))
-    return replace(table, source=str(path), row_numbers=range(2, len(table) + 2), row_word="line")
+    try:
+        frame = pl.read_parquet(content)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise InputError(f"{source} is a damaged Parquet file: {str(error).splitlines()[0]}") from None
+    # Where pandas saved its index, which is no column to pandas users either.
+    frame = frame.drop("__index_level_0__", strict=False)
+    return replace(as_table(frame), source=source, row_numbers=range(1, frame.height + 1))

@@ -19,6 +19,8 @@ Array: TypeAlias = NDArray[Any]
 # An array holds numbers (NaN where missing), booleans or datetime64 values.
 Column: TypeAlias = "Array | TextColumn"
 
+# What a spreadsheet would run. Written CSV guards it with an apostrophe, which reading takes off.
+FORMULA_START = r"[=+\-@]"
 _NAMES_LISTED = 12
 _CHARACTERS_QUOTED = 60
 
@@ -29,6 +31,17 @@ class CellError(Exception):
     def __init__(self, row: int, problem: str) -> None:
         self.row = row
         self.problem = problem
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The arguments of `read_table`."""
+
+    source: str
+    sheet: str | None
+    decimal: str | None
+    encoding: str | None
+    as_text: tuple[str, ...]
 
 
 def quoted(text: str) -> str:
@@ -117,11 +130,26 @@ class Table:
         dropped = set(map(self.resolve, names))
         return self.select(name for name in self.names if name not in dropped)
 
-    def take(self, rows: Array) -> "Table":
-        """A copy of the rows with these indices; messages still give their original places."""
+    def take(self, rows: Array | slice) -> "Table":
+        """The rows with these indices; messages still give their original places."""
+        if not isinstance(rows, slice) and rows.dtype == bool:
+            rows = np.flatnonzero(rows)
         columns = [column[rows] for column in self.columns] if self.matrix is None else self.matrix[rows].T
-        numbers = rows if self.row_numbers is None else np.asarray(self.row_numbers)[rows]
-        return replace(self, columns=columns, height=len(rows), row_numbers=numbers)
+        numbers = range(self.height) if self.row_numbers is None else self.row_numbers
+        if isinstance(rows, slice):
+            numbers = numbers[rows]
+        else:
+            numbers = numbers.start + numbers.step * rows if isinstance(numbers, range) else numbers[rows]
+        return replace(self, columns=columns, height=len(numbers), row_numbers=numbers)
+
+    def with_categorical(self, names: Iterable[str]) -> "Table":
+        """These columns hold categories, even if they look like numbers or dates."""
+        chosen = set(map(self.resolve, names))
+        columns = [
+            replace(self.text_column(name), categorical=True) if name in chosen else column
+            for name, column in zip(self.names, self.columns, strict=True)
+        ]
+        return replace(self, columns=columns) if chosen else self
 
     def with_wanted(self, names: Iterable[str]) -> "Table":
         return replace(self, wanted=self.wanted | set(map(self.resolve, names)))

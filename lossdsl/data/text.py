@@ -8,10 +8,8 @@ import numpy as np
 import polars as pl
 
 from lossdsl.data.numerals import CODE, CURRENCY, MISSING, MISSING_NUMBER, evident_decimal_mark, read_numerals
-from lossdsl.data.table import Array, CellError, counted, quoted
+from lossdsl.data.table import FORMULA_START, Array, CellError, counted, quoted
 
-# What a spreadsheet would run. Written CSV guards it with an apostrophe, which reading takes off.
-FORMULA_START = r"[=+\-@]"
 _PADDING = r"[\s\x00\x1a\u200b\ufeff]+"
 _NUMBER_WITH_UNIT = r"^[+-]?[0-9][0-9.,]* ?([^0-9\s.,:/+-][^0-9]{0,11})$"
 _MANY_DISTINCT = 10
@@ -26,16 +24,15 @@ class TextColumn:
     categorical: bool = False
     # The decimal mark of the file, for cells such as 1,234 that don't show their own.
     decimal: str | None = None
+    decimal_is_given: bool = False
 
     @classmethod
-    def from_series(
-        cls, series: pl.Series, categorical: bool = False, decimal: str | None = None
-    ) -> "TextColumn":
+    def from_series(cls, series: pl.Series, categorical: bool = False) -> "TextColumn":
         series = series.fill_null("")
         spellings = series.unique(maintain_order=True)
         indices = pl.int_range(len(spellings), dtype=pl.Int32, eager=True)
         codes = series.replace_strict(spellings, indices, return_dtype=pl.Int32).cast(pl.Int32)
-        return cls(spellings, codes.to_numpy(), categorical, decimal)
+        return cls(spellings, codes.to_numpy(), categorical)
 
     @classmethod
     def from_objects(cls, texts: Sequence[str | None], categorical: bool = False) -> "TextColumn":
@@ -48,6 +45,9 @@ class TextColumn:
             distinct = distinct.astype("datetime64[us]")
         spellings = pl.Series(distinct).cast(pl.String).str.replace(r"( 00:00:00)?\.0+$", "")
         return cls(spellings.fill_null(""), codes, decimal=".")
+
+    def __len__(self) -> int:
+        return len(self.codes)
 
     def __getitem__(self, rows: Array | slice) -> "TextColumn":
         codes = self.codes[rows]
@@ -77,9 +77,6 @@ class TextColumn:
 
     def value_at(self, row: int) -> str:
         return str(self.values[int(self.codes[row])])
-
-    def as_written(self) -> pl.Series:
-        return self.spellings.gather(self.codes)
 
     def texts(self) -> Array:
         texts: Array = np.array(self.values.to_list(), dtype=object)[self.codes]
@@ -135,7 +132,7 @@ class TextColumn:
         return unit if self.mostly(_mask(units == unit)) else None
 
     def _decimal_mark(self) -> str:
-        mark = evident_decimal_mark(self._readings) or self.decimal
+        mark = self.decimal if self.decimal_is_given else evident_decimal_mark(self._readings) or self.decimal
         ambiguous = _mask(self._readings["."] != self._readings[","])
         if mark is None and ambiguous.any():
             row = self.first_row(ambiguous)

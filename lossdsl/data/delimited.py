@@ -1,0 +1,210 @@
+"""Reads CSV and its relatives."""
+
+import codecs
+import csv
+import io
+import re
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import charset_normalizer
+import numpy as np
+import polars as pl
+
+from lossdsl.data.grid import Cells, make_table, read_cells
+from lossdsl.data.layout import SAMPLE_ROWS, find_header
+from lossdsl.data.table import Array, ReadOptions, Table, counted, quoted
+from lossdsl.errors import InputError
+
+# Other one-byte and East Asian encodings can't be told from Windows-1252 by a table's few words.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+# In order of preference: a comma is the likeliest to turn up inside cells.
+_SEPARATORS = "\t;|,"
+
+
+@dataclass(frozen=True)
+class _Layout:
+    separator: str
+    # Padded with empty names if the rows end in a spare separator.
+    header: list[str]
+    # How many cells the line of names really has, and the lines up to its end.
+    named_cells: int
+    header_lines: int
+
+
+def read_delimited(content: bytes, options: ReadOptions) -> Table:
+    content, notes = _as_utf8(content, options)
+    layout = _find_layout(content, options.source, notes)
+    cells, lines = _read_regular(content, layout, options) or _read_irregular(content, layout, options, notes)
+    table = make_table(cells, layout.header, options.source, lines, "line")
+    return replace(table, notes=(*notes, *table.notes))
+
+
+def _as_utf8(content: bytes, options: ReadOptions) -> tuple[bytes, list[str]]:
+    try:
+        encodings = [codecs.lookup(options.encoding).name] if options.encoding else _ENCODINGS
+    except LookupError:
+        raise InputError(
+            f"There is no encoding {options.encoding!r}. Examples: utf-8, cp1251, cp932."
+        ) from None
+    # Columns of figures look like noise to the detector, so its limit on noise is lifted.
+    match = charset_normalizer.from_bytes(
+        content, cp_isolation=encodings, threshold=float("inf"), preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise _not_text(options.source, options.encoding or "UTF-8, UTF-16 or Windows-1252")
+    guessed = match.encoding == "cp1252" and not options.encoding
+    notes = [f"Read {options.source} as Windows-1252. If its letters look wrong, give --encoding."] * guessed
+    return content if match.encoding == "utf_8" and not match.bom else str(match).encode(), notes
+
+
+def _not_text(source: str, encoding: str) -> InputError:
+    return InputError(
+        f"{source} is not Parquet, a workbook or a text table in {encoding}. "
+        "If it is text, name its encoding with --encoding."
+    )
+
+
+def _lines(content: bytes) -> Iterable[str]:
+    return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8")
+
+
+def _records(
+    lines: Iterable[str], separator: str, strict_in: str | None = None, first_line: int = 1
+) -> Iterator[tuple[int, list[str]]]:
+    """Each record with the number of its first line. Bad quoting is an error if the file is named."""
+    after_quote = re.compile(f'" +(?={re.escape(separator)}|$)')
+    trimmed = (after_quote.sub('"', line) if '" ' in line else line for line in lines)
+    reader = csv.reader(trimmed, delimiter=separator, skipinitialspace=True, strict=strict_in is not None)
+    line = first_line
+    try:
+        for cells in reader:
+            yield line, cells
+            line = first_line + reader.line_num
+    except csv.Error:
+        if strict_in is not None:
+            raise InputError(
+                f'{strict_in}, line {line}: a cell starts with " but does not end with one. '
+                'Close the quote, and write a quote inside it as "".'
+            ) from None
+
+
+def _usual_width(rows: Iterable[list[str]]) -> tuple[int, int]:
+    """The commonest number of cells above one, and how many rows have it."""
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    return max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
+
+
+def _find_layout(content: bytes, source: str, notes: list[str]) -> _Layout:
+    head = list(islice(_lines(content), SAMPLE_ROWS))
+    if sum(line.count("\0") for line in head) > sum(map(len, head)) / 4 or "\0" in "".join(head[:1]):
+        raise _not_text(source, "UTF-8")
+    # Comments and Excel's "sep=;" could pass for names.
+    is_remark = re.compile(r'"?sep=.\W*$|```|#[^,;\t|]*$').match
+    head = ["\n" if is_remark(line) else line for line in head]
+    samples = {separator: list(_records(head, separator)) for separator in _SEPARATORS}
+    separator = max(_SEPARATORS, key=lambda mark: _usual_width(row for _, row in samples[mark])[1])
+    if (
+        2 * _usual_width(row for _, row in samples[separator])[1]
+        < sum(bool(line.strip()) for line in head) / 4
+    ):
+        separator = min(_SEPARATORS, key=lambda mark: _usual_width(row for _, row in samples[mark])[1])
+    starts, rows = [line for line, _ in samples[separator]], [row for _, row in samples[separator]]
+    if not any(cell.strip() for row in rows for cell in row):
+        raise InputError(f"{source} is empty.")
+    if head[0].lstrip().startswith(("{", '[{"', "[\n", "<?xml", "<!", "<html")):
+        raise InputError(f"{source} looks like JSON, XML or HTML. Save the table as CSV, Parquet or xlsx.")
+    index = find_header(rows, [f"{source}, line {line}" for line in starts])
+    if any(cell.strip() for row in rows[:index] for cell in row):
+        notes.append(f"Took the column names from {source}, line {starts[index]}, and skipped what is above.")
+    header = rows[index]
+    spare = _usual_width(rows[index + 1 :])[0] - len(header)
+    header_lines = starts[index + 1] - 1 if index + 1 < len(starts) else len(head)
+    return _Layout(separator, header + [""] * spare, len(header), header_lines)
+
+
+def _scan(content: bytes, layout: _Layout, options: ReadOptions, skip_lines: int = 0) -> Cells:
+    schema = {str(position): pl.String for position in range(len(layout.header))}
+    body = pl.scan_csv(
+        content, has_header=False, separator=layout.separator, skip_lines=skip_lines, schema=schema
+    )
+    return read_cells(body, layout.header, options, usual_decimal="." if layout.separator == "," else None)
+
+
+def _read_regular(content: bytes, layout: _Layout, options: ReadOptions) -> tuple[Cells, range] | None:
+    """The quick way, for a file with one whole row on each line. Counting proves that it is one."""
+    separator = layout.separator.encode()
+    if layout.named_cells < len(layout.header) or (b'"' in content and separator + b' "' in content):
+        return None
+    if b"\r" in content and re.search(rb"\r(?!\n)", content):
+        return None
+    start, stop = 0, len(content)
+    for _ in range(layout.header_lines):
+        start = content.find(b"\n", start) + 1 or stop
+    while stop > start and content[stop - 1] in b"\r\n":
+        stop -= 1
+    try:
+        cells = _scan(content, layout, options, layout.header_lines)
+    except pl.exceptions.PolarsError:
+        return None
+    columns, height = cells.columns, len(cells.per_row)
+    lines = content.count(b"\n", start) + (not content.endswith(b"\n"))
+    rows = content.count(b"\n", start, stop) + 1
+    quoted_separators = sum(
+        int(column.spellings.str.count_matches(layout.separator, literal=True).to_numpy() @ column.counts)
+        for column in columns
+        if not isinstance(column, np.ndarray)
+    )
+    if height != lines or content.count(separator, start) - quoted_separators != rows * (len(columns) - 1):
+        return None
+    return cells, range(layout.header_lines + 1, layout.header_lines + 1 + height)
+
+
+def _read_irregular(
+    content: bytes, layout: _Layout, options: ReadOptions, notes: list[str]
+) -> tuple[Cells, Array]:
+    """Rewrites the rows one by one as a regular file, and names any that don't fit the header."""
+    width = len(layout.header)
+    fewest = max(position for position, name in enumerate(layout.header, 1) if name.strip())
+    regular = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", newline="")
+    writer = csv.writer(regular, delimiter=layout.separator, lineterminator="\n")
+    lines = array("q")
+    remarks = []
+    misfit = None
+    body = islice(_lines(content), layout.header_lines, None)
+    for line, cells in _records(body, layout.separator, options.source, layout.header_lines + 1):
+        if not "".join(cells).strip():
+            cells = []
+        elif len(cells) == 1 < fewest:
+            # One cell on a line is a comment, or a remark if no row follows.
+            remarks.append(line)
+            misfit = misfit or (None if cells[0].startswith("#") else _misfit(options, line, cells, fewest))
+            continue
+        elif misfit or len(cells) < fewest or "".join(cells[layout.named_cells :]).strip():
+            raise misfit or _misfit(
+                options, line, cells, fewest if len(cells) < fewest else layout.named_cells
+            )
+        writer.writerow(cells if len(cells) == width else (cells + [""] * width)[:width])
+        lines.append(line)
+    if remarks:
+        notes.append(
+            f"Skipped {counted(len(remarks), 'line')} of remarks, from {options.source}, line {remarks[0]}."
+        )
+    regular.flush()
+    assert isinstance(regular.buffer, io.BytesIO)
+    return _scan(regular.buffer.getvalue(), layout, options), np.asarray(lines)
+
+
+def _misfit(options: ReadOptions, line: int, cells: list[str], names: int) -> InputError:
+    fix = (
+        "Put quotes around a cell that holds the separator, or name every column."
+        if len(cells) > names
+        else "Add the cells that are missing, even if empty."
+    )
+    return InputError(
+        f"{options.source}, line {line}: the row that starts with {quoted(cells[0])} has "
+        f"{counted(len(cells), 'cell')}, but the header has {names}. {fix}"
+    )
