@@ -40,15 +40,22 @@ class FeatureEncoder:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def fit(cls, table: Table, rows: Array | None = None, *, standardize: bool = True) -> "FeatureEncoder":
-        """Learn from the rows with these indices alone (default: all)."""
+    def fit(
+        cls,
+        table: Table,
+        rows: Array | None = None,
+        *,
+        standardize: bool = True,
+        weights: Array | None = None,
+    ) -> "FeatureEncoder":
+        """Learn from the rows with these indices alone (default: all), each with its positive weight."""
         height = len(table) if rows is None else len(rows)
         if not height or not table.names:
             raise InputError(f"There are no {'feature columns' if height else 'rows'} to learn from.")
         notes: list[str] = []
         features = choose_features(table, rows, notes.append)
         source = _Source(table, features, [feature.column for feature in features], _say_nothing)
-        count, mean, spread = source.moments(rows)
+        count, mean, spread = source.moments(rows, weights)
         is_number = np.array([isinstance(f, NumberFeature) for f in features])[source.owners]
         # Scaling a rare category's 0/1 input up to unit variance would only amplify noise.
         scale = np.where(is_number | (spread > 1), 1 / np.where(spread > 0, spread, np.inf), spread > 0)
@@ -231,9 +238,9 @@ class _Source:
                     offset += width
             yield start, block
 
-    def moments(self, rows: Array | None) -> tuple[Array, Array, Array]:
+    def moments(self, rows: Array | None, weights: Array | None) -> tuple[Array, Array, Array]:
         """The count, mean and standard deviation of each input's known values."""
-        count, total, squares = np.zeros((3, self.width))
+        count, mass, total, squares = np.zeros((4, self.width))
         # Sums are taken about each input's first value: no cancellation, and a constant gives exactly 0.
         origin = np.full(self.width, np.nan)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -245,17 +252,22 @@ class _Source:
                     first_known = block[np.argmax(~np.isnan(block), axis=0), np.arange(self.width)]
                     origin = np.where(np.isnan(origin), first_known, origin)
                 block -= origin
+                weight = np.ones(len(block)) if weights is None else weights[start : start + len(block)]
                 count += len(block)
+                mass += weight.sum(dtype=np.float64)
                 if missing is not None:
                     block[missing] = 0
                     count -= missing.sum(axis=0)
-                total += np.einsum("ij->j", block)
-                squares += np.einsum("ij,ij->j", block, block)
+                    mass -= np.einsum("i,ij->j", weight, missing, dtype=np.float64)
+                weighted = block if weights is None else block * weight[:, None]
+                total += np.einsum("ij->j", weighted)
+                squares += np.einsum("ij,ij->j", weighted, block)
         if not np.isfinite(squares).all():
             name = self.names[self.owners[np.argmin(np.isfinite(squares))]]
             raise InputError(f"Column {quoted(name)} has values too large to learn from. Rescale it.")
-        shift = total / np.maximum(count, 1)
-        variance = np.maximum(squares / np.maximum(count, 1) - shift**2, 0)
+        mass[count == 0] = 1
+        shift = total / mass
+        variance = np.maximum(squares / mass - shift**2, 0)
         return count, np.nan_to_num(origin) + shift, np.sqrt(variance)
 
     def refuse(self, bad: Array, start: int, rows: Array | None) -> None:

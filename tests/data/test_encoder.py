@@ -50,6 +50,13 @@ def test_standardising_uses_the_training_rows_alone(kind, dtype):
     assert matrix.dtype == dtype and matrix.flags.c_contiguous
 
 
+def test_weights_act_like_repeated_rows():
+    table = frame(a=[1, None, 3, 8], c=["x", "y", "y", "x"])
+    weighted = FeatureEncoder.fit(table, np.array([3, 1, 0]), weights=np.array([0.3, 0.2, 0.1]))
+    repeated = FeatureEncoder.fit(table, np.array([3, 3, 3, 1, 1, 0]))
+    np.testing.assert_allclose([weighted.mean, weighted.scale], [repeated.mean, repeated.scale])
+
+
 def test_an_array_keeps_its_columns_and_is_never_changed():
     X = np.column_stack([np.arange(20.0), np.full(20, 0.1), np.full(20, np.nan)])
     X.flags.writeable = False
