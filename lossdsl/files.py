@@ -1,5 +1,6 @@
-"""Writing a file so that it is either wholly replaced or left as it was."""
+"""Reading and writing the user's files. A file is either wholly replaced or left as it was."""
 
+import codecs
 import os
 import secrets
 import shutil
@@ -7,7 +8,41 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from lossdsl.errors import InputError
+from lossdsl.errors import InputError, did_you_mean
+
+# Other one-byte and East Asian encodings can't be told from Windows-1252 by a table's few words.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+
+
+def read_file(path: str | os.PathLike[str]) -> bytes:
+    given = Path(path).expanduser()
+    try:
+        return given.read_bytes()
+    except FileNotFoundError:
+        hint = did_you_mean(given.name, (file.name for file in given.parent.glob("*")))
+        raise InputError(f"There is no file {path}. {hint}".strip()) from None
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror or error}.") from None
+
+
+def as_utf8(content: bytes, source: str, encoding: str | None = None) -> tuple[bytes, str]:
+    """The text in UTF-8 with no byte-order mark, and the encoding that it was in."""
+    import charset_normalizer
+
+    try:
+        encodings = [codecs.lookup(encoding).name] if encoding else _ENCODINGS
+    except LookupError:
+        raise InputError(f"There is no encoding {encoding!r}. Examples: utf-8, cp1251, cp932.") from None
+    # Columns of figures look like noise to the detector, so its limit on noise is lifted.
+    match = charset_normalizer.from_bytes(
+        content, cp_isolation=encodings, threshold=float("inf"), preemptive_behaviour=False
+    ).best()
+    if match is None:
+        tried = encoding or "UTF-8, UTF-16 or Windows-1252"
+        raise InputError(
+            f"{source} is not text in {tried}. For a table in another encoding, give --encoding."
+        )
+    return content if match.encoding == "utf_8" and not match.bom else str(match).encode(), match.encoding
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Reads CSV and its relatives."""
 
-import codecs
 import csv
 import io
 import re
@@ -10,7 +9,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
-import charset_normalizer
 import numpy as np
 import polars as pl
 
@@ -18,9 +16,8 @@ from lossdsl.data.grid import Cells, make_table, read_cells
 from lossdsl.data.layout import SAMPLE_ROWS, find_header
 from lossdsl.data.table import Array, ReadOptions, Table, counted, quoted
 from lossdsl.errors import InputError
+from lossdsl.files import as_utf8
 
-# Other one-byte and East Asian encodings can't be told from Windows-1252 by a table's few words.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 # In order of preference: a comma is the likeliest to turn up inside cells.
 _SEPARATORS = "\t;|,"
 
@@ -36,36 +33,14 @@ class _Layout:
 
 
 def read_delimited(content: bytes, options: ReadOptions) -> Table:
-    content, notes = _as_utf8(content, options)
+    content, encoding = as_utf8(content, options.source, options.encoding)
+    notes = []
+    if encoding == "cp1252" and not options.encoding:
+        notes.append(f"Read {options.source} as Windows-1252. If its letters look wrong, give --encoding.")
     layout = _find_layout(content, options.source, notes)
     cells, lines = _read_regular(content, layout, options) or _read_irregular(content, layout, options, notes)
     table = make_table(cells, layout.header, options.source, lines, "line")
     return replace(table, notes=(*notes, *table.notes))
-
-
-def _as_utf8(content: bytes, options: ReadOptions) -> tuple[bytes, list[str]]:
-    try:
-        encodings = [codecs.lookup(options.encoding).name] if options.encoding else _ENCODINGS
-    except LookupError:
-        raise InputError(
-            f"There is no encoding {options.encoding!r}. Examples: utf-8, cp1251, cp932."
-        ) from None
-    # Columns of figures look like noise to the detector, so its limit on noise is lifted.
-    match = charset_normalizer.from_bytes(
-        content, cp_isolation=encodings, threshold=float("inf"), preemptive_behaviour=False
-    ).best()
-    if match is None:
-        raise _not_text(options.source, options.encoding or "UTF-8, UTF-16 or Windows-1252")
-    guessed = match.encoding == "cp1252" and not options.encoding
-    notes = [f"Read {options.source} as Windows-1252. If its letters look wrong, give --encoding."] * guessed
-    return content if match.encoding == "utf_8" and not match.bom else str(match).encode(), notes
-
-
-def _not_text(source: str, encoding: str) -> InputError:
-    return InputError(
-        f"{source} is not Parquet, a workbook or a text table in {encoding}. "
-        "If it is text, name its encoding with --encoding."
-    )
 
 
 def _lines(content: bytes) -> Iterable[str]:
@@ -101,7 +76,9 @@ def _usual_width(rows: Iterable[list[str]]) -> tuple[int, int]:
 def _find_layout(content: bytes, source: str, notes: list[str]) -> _Layout:
     head = list(islice(_lines(content), SAMPLE_ROWS))
     if sum(line.count("\0") for line in head) > sum(map(len, head)) / 4 or "\0" in "".join(head[:1]):
-        raise _not_text(source, "UTF-8")
+        raise InputError(
+            f"{source} is not Parquet, a workbook or UTF-8 text. If it is text, give --encoding."
+        )
     # Comments and Excel's "sep=;" could pass for names.
     is_remark = re.compile(r'"?sep=.\W*$|```|#[^,;\t|]*$').match
     head = ["\n" if is_remark(line) else line for line in head]

@@ -5,11 +5,11 @@ import os
 import zlib
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 
 from lossdsl.data.convert import as_table
 from lossdsl.data.table import ReadOptions, Table
-from lossdsl.errors import InputError, did_you_mean
+from lossdsl.errors import InputError
+from lossdsl.files import read_file
 
 _GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
@@ -31,7 +31,7 @@ def read_table(
         raise InputError(f"The decimal mark is '.' or ',', not {decimal!r}.")
     source = os.fspath(path)
     options = ReadOptions(source, sheet, decimal, encoding, tuple(as_text))
-    content = _content(source)
+    content = _unzipped(read_file(source), source)
     if content.startswith(_WORKBOOKS):
         from lossdsl.data.workbook import read_workbook
 
@@ -49,18 +49,11 @@ def read_table(
     return table
 
 
-def _content(source: str) -> bytes:
-    path = Path(source).expanduser()
+def _unzipped(content: bytes, source: str) -> bytes:
     try:
-        content = path.read_bytes()
         return gzip.decompress(content) if content.startswith(_GZIP) else content
-    except FileNotFoundError:
-        hint = did_you_mean(path.name, (file.name for file in path.parent.glob("*")))
-        raise InputError(f"There is no file {source}. {hint}".strip()) from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{source} is a damaged gzip file: {error}.") from None
-    except OSError as error:
-        raise InputError(f"Can't read {source}: {error.strerror or error}.") from None
 
 
 def _read_parquet(content: bytes, source: str) -> Table:

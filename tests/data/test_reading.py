@@ -188,7 +188,7 @@ def test_unusual_tables(read, text, expected):
         ('a,b\n1,"x\n2,y\n', 'line 2: a cell starts with "'),
         ('[{"a": 1, "b": 2}]', "JSON"),
         (CLEAN.encode("utf-16-le"), "--encoding"),
-        (bytes(range(256)), "not Parquet"),
+        (bytes(range(256)), "not text in UTF-8"),
         (gzip.compress(CLEAN.encode())[:30], "damaged gzip"),
         (b"PAR1\0\0\0\0 cut short", "damaged Parquet"),
         (b"PK\x03\x04 cut short", "not a workbook"),
