@@ -9,9 +9,8 @@ from numba.core.registry import cpu_target
 from numpy.typing import DTypeLike
 
 _PROBE = """
-declare <16 x float> @llvm.fmuladd.v16f32(<16 x float>, <16 x float>, <16 x float>)
 define <16 x float> @probe(<16 x float> %x) {
-  %y = call <16 x float> @llvm.fmuladd.v16f32(<16 x float> %x, <16 x float> %x, <16 x float> %x)
+  %y = fmul <16 x float> %x, %x
   ret <16 x float> %y
 }
 """
@@ -19,7 +18,7 @@ define <16 x float> @probe(<16 x float> %x) {
 
 class Target(NamedTuple):
     vector_bytes: int
-    has_fma: bool
+    has_ldexp: bool  # whether one instruction multiplies by a power of two
 
 
 def identity() -> tuple[str, str, str]:
@@ -32,13 +31,13 @@ def identity() -> tuple[str, str, str]:
 def target() -> Target:
     triple, name, features = identity()
     if not triple.startswith("x86"):
-        return Target(16, has_fma=triple.startswith(("aarch64", "arm64", "powerpc64", "s390x")))
-    if {"+avx512f", "+fma"} <= set(features.split(",")):
-        return Target(64, has_fma=True)
+        return Target(16, has_ldexp=False)
+    if "+avx512f" in features.split(","):
+        return Target(64, has_ldexp=True)
     # A CPU's name implies features that only LLVM knows, so look at the code it would write.
     machine = llvm.Target.from_triple(triple).create_target_machine(cpu=name, features=features)
     assembly = machine.emit_assembly(llvm.parse_assembly(_PROBE))
-    return Target(64 if "zmm" in assembly else 32 if "ymm" in assembly else 16, "vfmadd" in assembly)
+    return Target(64 if "zmm" in assembly else 32 if "ymm" in assembly else 16, has_ldexp="zmm" in assembly)
 
 
 def lanes(dtype: DTypeLike) -> int:

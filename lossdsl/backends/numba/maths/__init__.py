@@ -1,16 +1,54 @@
-"""Maths on vectors, for jitted code."""
+"""Maths on vectors, for jitted code. docs/kernels.md gives each function's error bound."""
 
-from lossdsl.backends.numba.maths.elementary import (
-    absolute,
-    exp,
-    floor,
-    log,
-    maximum,
-    minimum,
-    rint,
-    sign,
-    sqrt,
-    tanh,
+from lossdsl.backends.numba.maths.exact import absolute, floor, maximum, minimum, rint, sign, sqrt
+from lossdsl.backends.numba.maths.exponential import exp, expm1, expm1_minus_x, sigmoid
+from lossdsl.backends.numba.maths.gamma import lgamma, lgamma_difference, polygamma
+from lossdsl.backends.numba.maths.hyperbolic import asinh, atanh, cosh, logcosh, sinh, tanh
+from lossdsl.backends.numba.maths.logarithm import log, log1p, log1p_minus_x
+from lossdsl.backends.numba.maths.normal import (
+    erf,
+    erfc,
+    log_normal_cdf,
+    normal_cdf,
+    normal_hazard,
+    normal_hazard_excess,
 )
+from lossdsl.backends.numba.maths.powers import hypot, power
+from lossdsl.backends.numba.maths.trigonometric import atan, cos, sin
 
-__all__ = ["absolute", "exp", "floor", "log", "maximum", "minimum", "rint", "sign", "sqrt", "tanh"]
+__all__ = [
+    "absolute",
+    "asinh",
+    "atan",
+    "atanh",
+    "cos",
+    "cosh",
+    "erf",
+    "erfc",
+    "exp",
+    "expm1",
+    "expm1_minus_x",
+    "floor",
+    "hypot",
+    "lgamma",
+    "lgamma_difference",
+    "log",
+    "log1p",
+    "log1p_minus_x",
+    "log_normal_cdf",
+    "logcosh",
+    "maximum",
+    "minimum",
+    "normal_cdf",
+    "normal_hazard",
+    "normal_hazard_excess",
+    "polygamma",
+    "power",
+    "rint",
+    "sigmoid",
+    "sign",
+    "sin",
+    "sinh",
+    "sqrt",
+    "tanh",
+]

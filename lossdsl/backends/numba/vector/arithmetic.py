@@ -132,7 +132,7 @@ def lane_sum(x: Argument) -> Any:
 
 def larger(a: Lanes, b: Lanes) -> Lanes:
     """The larger value, or NaN if either is."""
-    return select(a.is_nan(), a, select(a > b, a, b))
+    return select(b.is_nan(), b, select(b > a, b, a))
 
 
 @operation(lambda x: x.element if isinstance(x, Vector) else None)
