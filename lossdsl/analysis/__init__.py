@@ -1,0 +1,1 @@
+"""What a loss does, found by evaluating it."""

@@ -1,0 +1,225 @@
+"""A multilayer perceptron trained on any formula."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+import lossdsl.loss
+from lossdsl.data import Table
+from lossdsl.data.table import Array
+from lossdsl.errors import InputError
+from lossdsl.loss import Loss, apply_output
+from lossdsl.models import engine, model_file
+from lossdsl.models.engine import Network, Weights
+from lossdsl.models.metrics import Metrics, automatic_scores
+from lossdsl.models.model import Model, NotFittedError
+from lossdsl.models.plan import choose_dtype, make_plan, validation_share
+from lossdsl.models.problems import Bound
+from lossdsl.models.recipe import Given, Recipe, prepare
+from lossdsl.models.reporting import reporter_for
+from lossdsl.models.settings import Settings, check_settings, hidden_widths, settings_of
+from lossdsl.models.start import checked_weights, find_start, random_weights
+from lossdsl.models.task import Wishes
+from lossdsl.models.training import Outcome, train
+
+
+@dataclass(eq=False, repr=False)
+class MLP(Settings, Model):
+    """`MLP(loss, hidden=(64, 32), ...).fit(X, y)`. docs/training.md describes the settings."""
+
+    def __post_init__(self) -> None:
+        self._checked()
+
+    def __repr__(self) -> str:
+        changed = [f for f in fields(Settings)[1:] if repr(getattr(self, f.name)) != repr(f.default)]
+        return (
+            f"MLP({', '.join([repr(self.loss), *(f'{f.name}={getattr(self, f.name)!r}' for f in changed)])})"
+        )
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        validation_data: Any = None,
+        initial_weights: Sequence[tuple[ArrayLike, ArrayLike]] | None = None,
+        **inputs: Any,
+    ) -> Self:
+        """Trains from scratch. After Ctrl-C it returns the best model so far, with `interrupted_` set."""
+        loss, metrics = self._checked()
+        reporter = reporter_for(self.verbose)
+        splitting, drawing, stepping = np.random.default_rng(self.seed).spawn(3)
+        recipe, training_rows, validation_rows = prepare(
+            loss,
+            Given.of(X, y, sample_weight, inputs),
+            validation_data,
+            wishes=Wishes(self.output, self.outputs, self.positive),
+            metrics=metrics,
+            validation_share=lambda rows: validation_share(self, rows),
+            standardize=self.standardize,
+            generator=splitting,
+            tell=reporter.note,
+        )
+        widths = (recipe.encoder.width, *hidden_widths(self), recipe.task.outputs)
+        weights = (
+            None if initial_weights is None else checked_weights(initial_weights, widths, "initial_weights")
+        )
+        dtype = choose_dtype(self, training_rows, reporter.note)
+        training = Bound.of(recipe, training_rows, dtype, self.reduction, reporter.note)
+        validation = validation_rows and Bound.of(
+            recipe, validation_rows, dtype, self.reduction, reporter.note
+        )
+        plan = make_plan(self, recipe, len(training_rows), validates=validation is not None)
+        start = find_start(training, self, plan, weights_given=weights is not None)
+        network = Network(
+            widths,
+            self.activation,
+            dtype,
+            offset=start.offset,
+            scale=start.scale,
+            learned=start.learned,
+            learned_scale=start.learned_scale,
+        )
+        network.weights = weights or random_weights(widths, self.activation, start, drawing)
+        seed = int(stepping.integers(1 << 62))
+        outcome = train(network, training, validation, self, plan, start.gradient_scale, seed, reporter)
+        self._keep(recipe, _Fitted(network, dtype, self.activation, start.offset, start.scale), outcome)
+        self.validation_rows_ = validation_rows.index if validation_rows and validation_data is None else None
+        if outcome.interrupted and not self.verbose:
+            warnings.warn("Training was interrupted; the model is the best so far.", stacklevel=2)
+        return self
+
+    def evaluate(self, X: Any, y: Any = None, sample_weight: Any = None, **inputs: Any) -> dict[str, float]:
+        """The loss of the whole table as one batch, with the metrics that suit the task or were asked for."""
+        bound = self._bind(Given.of(X, y, sample_weight, inputs))
+        network = self._fitted.network
+        scores = {"loss": engine.evaluate(network, bound.problem, self.threads)}
+        if np.isnan(scores["loss"]):
+            raise bound.explain("On these rows", network)
+        if "pred" in bound.problem.features:
+            pred = apply_output(
+                self.output_, engine.predict(network, bound.problem.features["pred"], self.threads)
+            )
+            scores |= automatic_scores(self.task_, pred, bound.rows)
+            scores |= self._recipe.metrics.score(self.task_, pred, bound.rows, self.learned_)
+        return scores
+
+    def value_and_grad(
+        self, X: Any, y: Any = None, sample_weight: Any = None, **inputs: Any
+    ) -> tuple[float, Weights]:
+        """The loss of the whole table, and its gradient by `weights_` as [(dW, db), …]."""
+        bound = self._bind(Given.of(X, y, sample_weight, inputs))
+        value, gradients, _ = engine.value_and_grad(self._fitted.network, bound.problem, self.threads)
+        if np.isnan(value):
+            raise bound.explain("On these rows", self._fitted.network)
+        return value, gradients
+
+    @property
+    def weights_(self) -> Weights:
+        """A copy of each layer's (W of shape (in, out), b). They act on the encoded features. Assignable."""
+        return self._fitted.network.weights
+
+    @weights_.setter
+    def weights_(self, weights: Sequence[tuple[ArrayLike, ArrayLike]]) -> None:
+        widths = (self.encoder_.width, *(len(bias) for _, bias in self.weights_))
+        self._fitted.network.weights = checked_weights(weights, widths, "weights_")
+
+    @property
+    def learned_(self) -> dict[str, float]:
+        """The values of the formula's `learn` scalars."""
+        return self._fitted.network.learned
+
+    def save(self, path: model_file.FilePath) -> None:
+        """Writes the whole file or none of it. `lossdsl.load` reads it."""
+        description, arrays = self._recipe.state()
+        fitted = self._fitted
+        settings = {name: value for name, value in settings_of(self).items() if name not in _UNSAVED}
+        settings |= {"hidden": hidden_widths(self), "dtype": fitted.dtype.name}
+        description |= {
+            "model": "mlp",
+            "settings": settings,
+            "network": {
+                "activation": fitted.activation,
+                "layers": len(self.weights_),
+                "learned": self.learned_,
+            },
+            "history": list(self.history_),
+            "best_epoch": self.best_epoch_,
+            "interrupted": self.interrupted_,
+        }
+        arrays |= {"output.offset": fitted.offset, "output.scale": fitted.scale}
+        for layer, (matrix, bias) in enumerate(self.weights_):
+            arrays |= {f"layers.{layer}.weight": matrix, f"layers.{layer}.bias": bias}
+        arrays |= {
+            f"history.{i}": np.array(values, np.float64) for i, values in enumerate(self.history_.values())
+        }
+        model_file.write(path, description, arrays)
+
+    @classmethod
+    def from_state(cls, description: Mapping[str, Any], arrays: Mapping[str, Array]) -> "MLP":
+        recipe = Recipe.from_state(description, arrays)
+        own = {name: value for name, value in recipe.constants.items() if name in recipe.loss.inputs}
+        loss = lossdsl.loss.compile(recipe.loss.formula, output=recipe.loss.output, inputs=own)
+        settings = {**description["settings"], "hidden": tuple(description["settings"]["hidden"])}
+        model = cls(loss, **settings, metrics=recipe.metrics.entries or None)
+        saved = description["network"]
+        weights = [(arrays[f"layers.{i}.weight"], arrays[f"layers.{i}.bias"]) for i in range(saved["layers"])]
+        widths = (recipe.encoder.width, *(len(bias) for _, bias in weights[:-1]), recipe.task.outputs)
+        dtype, offset, scale = np.dtype(settings["dtype"]), arrays["output.offset"], arrays["output.scale"]
+        network = Network(
+            widths, saved["activation"], dtype, offset=offset, scale=scale, learned=saved["learned"]
+        )
+        network.weights = checked_weights(weights, widths, "The weights")
+        history = {name: arrays[f"history.{i}"].tolist() for i, name in enumerate(description["history"])}
+        outcome = Outcome(history, description["best_epoch"], description["interrupted"])
+        model._keep(recipe, _Fitted(network, dtype, saved["activation"], offset, scale), outcome)
+        return model
+
+    @property
+    def _fitted(self) -> "_Fitted":
+        if not self.is_fitted:
+            raise NotFittedError
+        return self._fitted_network
+
+    def _checked(self) -> tuple[Loss, Metrics]:
+        if not isinstance(self.loss, str | Loss):
+            raise InputError(f"loss must be a formula or a Loss, not {type(self.loss).__name__}.")
+        check_settings(self)
+        loss = lossdsl.loss.compile(self.loss) if isinstance(self.loss, str) else self.loss
+        if self.output != "auto":
+            loss.with_output(self.output)  # Raises if the loss has another.
+        return loss, Metrics(self.metrics)
+
+    def _keep(self, recipe: Recipe, fitted: "_Fitted", outcome: Outcome) -> None:
+        self._fitted_recipe, self._fitted_network = recipe, fitted
+        self.history_ = outcome.history
+        self.best_epoch_ = outcome.best_epoch
+        self.interrupted_ = outcome.interrupted
+        self.validation_rows_: Array | None = None
+
+    def _scores(self, table: Table) -> Array:
+        features = self.encoder_.transform(table, None, self._fitted.dtype, self._tell)
+        return engine.predict(self._fitted.network, features, self.threads)
+
+    def _bind(self, given: Given) -> Bound:
+        for name in given.inputs.keys() & self.learned_.keys():
+            raise InputError(f"{name} was learned in training, so it can't be given here.")
+        rows = self._recipe.read(given, self._tell)
+        return Bound.of(self._recipe, rows, self._fitted.dtype, self.reduction, self._tell)
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    network: Network
+    dtype: np.dtype[Any]
+    activation: str
+    offset: Array
+    scale: Array
+
+
+# The recipe holds the first two; the others belong to the process that loads the file.
+_UNSAVED = ("loss", "metrics", "threads", "verbose")

@@ -1,0 +1,275 @@
+"""All that a model learns about its table before any training, whatever kind of model it is."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+import lossdsl.loss
+from lossdsl.data import FeatureEncoder, Table, as_table
+from lossdsl.data.table import Array, counted, listed, quoted
+from lossdsl.errors import InputError
+from lossdsl.loss import Loss
+from lossdsl.models.faults import check_labels
+from lossdsl.models.metrics import Metrics
+from lossdsl.models.rows import WEIGHT, Rows, check_input_names, is_constant, read_rows, split
+from lossdsl.models.targets import Targets
+from lossdsl.models.task import Task, Wishes, infer_task
+
+Tell = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Given:
+    """The arguments of a call that takes labelled rows."""
+
+    features: Any
+    y: Any
+    sample_weight: Any
+    inputs: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, features: Any, y: Any, sample_weight: Any, keywords: Mapping[str, Any]) -> "Given":
+        inputs = {name: value for name, value in keywords.items() if name != "inputs"}
+        return cls(features, y, sample_weight, {**inputs, **(keywords.get("inputs") or {})})
+
+    @classmethod
+    def of_validation(cls, data: Any) -> "Given":
+        if (
+            not isinstance(data, tuple | list)
+            or not 1 <= len(data) <= 3
+            or (len(data) == 3 and not isinstance(data[2], Mapping))
+        ):
+            raise InputError("validation_data must be (X, y) or (X, y, {inputs and sample_weight}).")
+        keywords = dict(data[2]) if len(data) == 3 else {}
+        return cls.of(data[0], data[1] if len(data) > 1 else None, keywords.pop(WEIGHT, None), keywords)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Turns a user's arguments into arrays for `loss`, which has the output link. It holds no row's values."""
+
+    loss: Loss
+    task: Task
+    encoder: FeatureEncoder
+    metrics: Metrics
+    constants: dict[str, Any]
+    row_inputs: list[str]
+    # The column of X that each input, or "sample_weight", was read from in training.
+    bound: dict[str, str]
+    # The keys of X, if it was a dict.
+    streams: list[str]
+
+    def read(self, given: Given, tell: Tell, *, weigh_as_in_training: bool = False) -> Rows:
+        """Rows to score. Inputs that training read from columns are read from the same ones."""
+        if sorted(_stream_names(given.features)) != sorted(self.streams):
+            wanted = (
+                f"a dict with the keys {listed(self.streams)}" if self.streams else "one table, not a dict"
+            )
+            raise InputError(f"X must be {wanted}, as in training.")
+        features = {n: given.features[n] for n in self.streams} if self.streams else as_table(given.features)
+        table = as_table(features[self.streams[0]]) if isinstance(features, dict) else features
+        columns = {name: column for name, column in self.bound.items() if table.named and table.find(column)}
+        weight_column = columns.pop(WEIGHT, None)
+        weights = (
+            weight_column if given.sample_weight is None and weigh_as_in_training else given.sample_weight
+        )
+        for name in self.bound.keys() - {WEIGHT, *columns, *given.inputs} if table.named else ():
+            table.resolve(self.bound[name])
+        inputs = {**self.constants, **columns, **given.inputs}
+        check_input_names(inputs, self.row_inputs, {*self.constants, *self.row_inputs}, table)
+        rows = read_rows(features, weights, inputs, self.streams)
+        y = _label_table(given, rows, self.loss)
+        if y is not None and self.task.targets is not None:
+            rows = rows.with_label(self.task.targets.expand(self.task.targets.encode(y)))
+        return rows.usable(self.loss.masks_missing_labels, tell)
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """JSON-able data and arrays, from which `from_state` makes the same recipe."""
+        encoder, arrays = self.encoder.state()
+        metrics = [e if isinstance(e, str) else _loss_record(e) for e in self.metrics.entries]
+        description = {
+            "formula": self.loss.formula,
+            "inputs": _listed_values(self.constants),
+            "row_inputs": self.row_inputs,
+            "columns": self.bound,
+            "streams": self.streams,
+            "task": asdict(self.task),
+            "metrics": metrics,
+            "preprocessing": encoder,
+        }
+        return description, {f"preprocessing.{name}": array for name, array in arrays.items()}
+
+    @classmethod
+    def from_state(cls, description: Mapping[str, Any], arrays: Mapping[str, Array]) -> "Recipe":
+        targets = description["task"]["targets"]
+        task = Task(**{**description["task"], "targets": targets and Targets(**targets)})
+        prefix = "preprocessing."
+        statistics = {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
+        metrics = [e if isinstance(e, str) else lossdsl.loss.compile(**e) for e in description["metrics"]]
+        return cls(
+            _linked(lossdsl.loss.compile(description["formula"]), task),
+            task,
+            FeatureEncoder.from_state(description["preprocessing"], statistics),
+            Metrics(metrics),
+            {name: np.array(v) if isinstance(v, list) else v for name, v in description["inputs"].items()},
+            description["row_inputs"],
+            description["columns"],
+            description["streams"],
+        )
+
+
+def prepare(
+    loss: Loss,
+    given: Given,
+    validation_data: Any,
+    *,
+    wishes: Wishes,
+    metrics: Metrics,
+    validation_share: Callable[[int], float],
+    standardize: bool,
+    generator: np.random.Generator,
+    tell: Tell,
+) -> tuple[Recipe, Rows, Rows | None]:
+    """The recipe, and the training and validation rows. `validation_share` is asked with the rows' count."""
+    rows, y, targets = _read_training_rows(loss, given, metrics, tell)
+    task, rows = infer_task(loss, rows, y, targets, replace(wishes, classify=metrics.need_classes), tell)
+    metrics.check(task)
+    check_labels(loss, task, rows)
+    training, validation = rows, None
+    share = validation_share(len(rows)) if validation_data is None else 0
+    if share:
+        strata = task.actual(rows.label) if task.classes else None
+        training, validation = split(rows, share, strata, generator)
+        tell(f"Training on {counted(len(training), 'row')}, and validating on {len(validation):,}.")
+    encoder = _fit_encoder(training, standardize)
+    for note in encoder.notes:
+        tell(note)
+    row_inputs = [name for name in rows.columns if name not in ("label", WEIGHT)]
+    streams = _stream_names(given.features)
+    recipe = Recipe(
+        _linked(loss, task),
+        task,
+        encoder,
+        metrics,
+        dict(rows.constants),
+        row_inputs,
+        dict(rows.bound),
+        streams,
+    )
+    if validation_data is not None:
+        try:
+            validation = recipe.read(Given.of_validation(validation_data), tell, weigh_as_in_training=True)
+            check_labels(loss, task, validation)
+        except InputError as error:
+            raise InputError(f"In the validation data: {error}") from None
+    return recipe, training, validation
+
+
+def _read_training_rows(
+    loss: Loss, given: Given, metrics: Metrics, tell: Tell
+) -> tuple[Rows, Table | None, Targets | None]:
+    streams = _stream_names(given.features)
+    _check_streams(loss, streams)
+    features = given.features if streams else as_table(given.features)
+    formulas = [*metrics.formulas.values(), loss]
+    known = [name for formula in formulas for name in formula.inputs if name not in streams]
+    needed = [n for formula in formulas for n in formula.inputs if n not in (*streams, *formula.defaults)]
+    inputs = {**{n: v for n, v in loss.defaults.items() if n not in streams}, **given.inputs}
+    check_input_names(inputs, needed, known, as_table(features[streams[0]]) if streams else features)
+    rows = read_rows(features, given.sample_weight, inputs, streams)
+    for name in loss.learned:
+        if not isinstance(rows.constants.get(name), float):
+            raise InputError(f"{name} is learned, so it must start from a single number.")
+    for name, column in rows.bound.items():
+        role = "also a feature" if column in rows.table.names else "not a feature"
+        tell(f"Column {quoted(column)} gives {'the weights' if name == WEIGHT else name}, and is {role}.")
+    y = _label_table(given, rows, loss)
+    if y is None:
+        return rows, None, None
+    if isinstance(given.y, str):
+        rows = replace(rows, tables={name: table.drop([given.y]) for name, table in rows.tables.items()})
+    return rows, y, Targets.of(y, given.y.shape if isinstance(given.y, np.ndarray) else ())
+
+
+def _stream_names(features: Any) -> list[str]:
+    if isinstance(features, Mapping) and not features:
+        raise InputError("X is an empty dict.")
+    return list(features) if isinstance(features, Mapping) else []
+
+
+def _check_streams(loss: Loss, streams: list[str]) -> None:
+    outputs = [*loss.inputs, *(["pred"] if loss.uses_pred else [])]
+    for name in streams:
+        if name not in outputs:
+            raise InputError(
+                f"X is a dict, so each key must be a name in the formula, but {name!r} is not. "
+                "Give a table's columns as a data frame."
+            )
+    if streams and loss.uses_pred and "pred" not in streams:
+        raise InputError("The formula uses pred, so a dict given as X needs the key 'pred' too.")
+    if not streams and not loss.uses_pred:
+        free = [name for name in loss.inputs if name not in loss.defaults]
+        hint = (
+            f" If {listed(free)} are the network's outputs, give X as a dict with those keys." if free else ""
+        )
+        raise InputError(f"The formula doesn't use pred, so there is nothing to train.{hint}")
+
+
+def _label_table(given: Given, rows: Rows, loss: Loss) -> Table | None:
+    if given.y is None:
+        if loss.uses_label:
+            raise InputError("The formula uses label, so y is needed.")
+        return None
+    y = rows.table.select([given.y]) if isinstance(given.y, str) else as_table(given.y)
+    if len(y) != len(rows):
+        raise InputError(f"X has {counted(len(rows), 'row')} but y has {len(y):,}.")
+    return y
+
+
+def _fit_encoder(rows: Rows, standardize: bool) -> FeatureEncoder:
+    if len(rows.tables) == 1:
+        return FeatureEncoder.fit(rows.table, rows.index, standardize=standardize, weights=rows.weights)
+    weights = None if rows.weights is None else np.tile(rows.weights, len(rows.tables))
+    return FeatureEncoder.fit(_stacked(rows), standardize=standardize, weights=weights)
+
+
+def _stacked(rows: Rows) -> Table:
+    """The training rows of every array in a dict, since one encoder serves them all."""
+    first = rows.table
+    for name, table in rows.tables.items():
+        if len(table.names) != len(first.names):
+            raise InputError(
+                f"One network reads all the arrays in X, so they need the same columns: {name} has "
+                f"{len(table.names)}, not {len(first.names)}."
+            )
+    parts = [table if rows.index is None else table.take(rows.index) for table in rows.tables.values()]
+    matrices = [part.matrix for part in parts if part.matrix is not None]
+    if len(matrices) == len(parts):
+        return as_table(np.concatenate(matrices))
+
+    def stacked_column(name: str) -> Any:
+        columns = [part.column(name) for part in parts]
+        if all(isinstance(column, np.ndarray) for column in columns):
+            return np.concatenate([np.asarray(column) for column in columns])
+        return as_table(np.concatenate([part.texts(name) for part in parts])).columns[0]
+
+    columns = [stacked_column(name) for name in first.names]
+    return Table(first.names, columns, len(rows) * len(parts), first.named, wanted=first.wanted)
+
+
+def _linked(loss: Loss, task: Task) -> Loss:
+    return loss if task.link == "identity" or loss.output else loss.with_output(task.link)
+
+
+def _listed_values(constants: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: np.asarray(value, np.float64).tolist()
+        for name, value in constants.items()
+        if is_constant(value)
+    }
+
+
+def _loss_record(loss: Loss) -> dict[str, Any]:
+    return {"formula": loss.formula, "output": loss.output, "inputs": _listed_values(loss.defaults)}

@@ -1,0 +1,127 @@
+"""The MLP's settings and their checks. Importing this does not import Numba."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from lossdsl.errors import InputError, did_you_mean
+from lossdsl.models.reporting import Reporter
+
+if TYPE_CHECKING:
+    from lossdsl.loss import Loss
+
+Auto: TypeAlias = Literal["auto"]
+
+SCHEDULES = ("constant", "cosine", "linear", "plateau")
+
+
+@dataclass(eq=False, repr=False)
+class Settings:
+    """docs/training.md explains each one. "auto" is chosen from the formula and the data by `fit`."""
+
+    loss: "Loss | str"
+    hidden: Sequence[int] | int = (64, 32)
+    _: KW_ONLY
+    activation: str = "relu"
+    output: str = "auto"
+    outputs: int | None = None
+    optimizer: str = "adam"
+    learning_rate: float | Auto = "auto"
+    schedule: str = "auto"
+    weight_decay: float = 0.0
+    dropout: float = 0.0
+    batch_size: int | Auto | None = "auto"
+    epochs: int | Auto = "auto"
+    validation_split: float | Auto = "auto"
+    standardize: bool = True
+    shuffle: bool = True
+    momentum: float = 0.0
+    patience: int | Auto | None = "auto"
+    reduction: str = "mean"
+    metrics: "Sequence[str | Loss] | str | None" = None
+    positive: str | float | None = None
+    seed: int | None = 0
+    dtype: DTypeLike = "auto"
+    threads: int | None = None
+    verbose: bool | Reporter = False
+
+
+def settings_of(settings: Settings) -> dict[str, Any]:
+    return {field.name: getattr(settings, field.name) for field in fields(Settings)}
+
+
+def hidden_widths(settings: Settings) -> tuple[int, ...]:
+    hidden: Any = settings.hidden
+    widths = (hidden,) if isinstance(hidden, Integral) else hidden
+    if not isinstance(widths, Sequence | np.ndarray) or not all(_is_whole(n) and n >= 1 for n in widths):
+        raise InputError(f"hidden must be layer sizes of at least 1, such as (64, 32), not {hidden!r}.")
+    return tuple(map(int, widths))
+
+
+def check_settings(settings: Settings) -> None:
+    from lossdsl.analysis.link import LINKS
+    from lossdsl.models.engine import ACTIVATIONS, OPTIMIZERS
+
+    def choice(name: str, choices: Collection[str]) -> None:
+        value = getattr(settings, name)
+        if not isinstance(value, str) or value not in choices:
+            hint = did_you_mean(str(value), choices)
+            raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}. {hint}".strip())
+
+    def value(name: str, wanted: str, is_right: Callable[[Any], bool], *others: str | None) -> None:
+        given = getattr(settings, name)
+        if not (isinstance(given, str | None) and given in others) and not is_right(given):
+            raise InputError(f"{name} must be {' or '.join([wanted, *map(repr, others)])}, not {given!r}.")
+
+    def whole(name: str, least: int, *others: str | None) -> None:
+        value(name, f"a whole number of at least {least}", lambda n: _is_whole(n) and n >= least, *others)
+
+    def fraction(name: str, *others: str) -> None:
+        value(name, "at least 0 and below 1", lambda x: _is_number(x) and 0 <= x < 1, *others)
+
+    hidden_widths(settings)
+    choice("activation", ACTIVATIONS)
+    choice("output", ("auto", *LINKS))
+    choice("optimizer", OPTIMIZERS)
+    choice("schedule", ("auto", *SCHEDULES))
+    choice("reduction", ("mean", "sum"))
+    whole("outputs", 1, None)
+    whole("batch_size", 1, "auto", None)
+    whole("epochs", 0, "auto")
+    whole("patience", 1, "auto", None)
+    whole("seed", 0, None)
+    whole("threads", 1, None)
+    fraction("dropout")
+    fraction("momentum")
+    fraction("validation_split", "auto")
+    value("learning_rate", "a number of at least 0", lambda x: _is_number(x) and x >= 0, "auto")
+    value("weight_decay", "a number of at least 0", lambda x: _is_number(x) and x >= 0)
+    value("standardize", "True or False", _is_flag)
+    value("shuffle", "True or False", _is_flag)
+    value("dtype", "'float32', 'float64'", _is_float_type, "auto")
+    if settings.momentum and settings.optimizer not in ("sgd", "rmsprop"):
+        raise InputError(f"momentum applies to sgd and rmsprop; {settings.optimizer} has its own.")
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _is_flag(value: Any) -> bool:
+    return isinstance(value, bool | np.bool_)
+
+
+def _is_float_type(value: Any) -> bool:
+    try:
+        return value is not None and np.dtype(value) in (np.float32, np.float64)
+    except TypeError:
+        return False
