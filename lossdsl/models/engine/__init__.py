@@ -8,11 +8,13 @@ status = trainer.run()
 scores = predict(network, X)
 """
 
+from lossdsl.models.engine.activations import ACTIVATIONS
+from lossdsl.models.engine.epochs import Status
 from lossdsl.models.engine.inference import evaluate, predict, value_and_grad
-from lossdsl.models.engine.network import ACTIVATIONS, Network, Weights
+from lossdsl.models.engine.network import Network, Weights
 from lossdsl.models.engine.optimizer import OPTIMIZERS, Optimizer
 from lossdsl.models.engine.problem import Problem
-from lossdsl.models.engine.trainer import Status, Trainer
+from lossdsl.models.engine.trainer import Trainer
 
 __all__ = [
     "ACTIVATIONS",

@@ -1,8 +1,107 @@
 """Update rules and their state."""
 
+from math import sqrt
+from typing import Any
+
+from lossdsl.backends.numba import maths
+from lossdsl.backends.numba.vector import fma, load, splat, store
+from lossdsl.backends.numba.vector.binding import lanewise
+from lossdsl.backends.numba.vector.values import Lanes, multiply_add, select
+from lossdsl.models.engine.layout import Array
 from lossdsl.models.engine.network import Network
+from lossdsl.models.engine.ops import Chunk, Op, call
+from lossdsl.models.engine.records import Floats, Record
 
 OPTIMIZERS = ("sgd", "rmsprop", "adam", "adamw")
+_SGD, _RMSPROP, _ADAM, _ADAMW = range(len(OPTIMIZERS))
+
+_BETA_1, _BETA_2, _RMSPROP_ALPHA, _EPSILON = 0.9, 0.999, 0.99, 1e-8
+
+
+# A dead unit's moments and decayed weights shrink for ever, and many CPUs are very slow on denormals.
+# These two stop them on the way, where they are still far too small to change a result.
+@lanewise
+def _flushed(x: Lanes) -> Lanes:
+    return select(abs(x) < sqrt(x.limits.tiny), 0, x)
+
+
+@lanewise
+def _decayed(x: Lanes, factor: Lanes) -> Lanes:
+    return multiply_add(x, factor, float(x.limits.tiny))
+
+
+class Clock(Record):
+    steps: int = 0
+    learning_rate: float = 0.0
+    first_weight: float = 0.0
+    """1 - beta_1^steps"""
+    second_weight: float = 0.0
+
+
+class Tick(Op):
+    """Counts a step, then runs `update`."""
+
+    clock: Clock
+    update: Op
+
+    def run(self, chunk: Chunk) -> float:
+        clock = self.clock
+        clock.steps += 1
+        clock.first_weight = _BETA_1 * clock.first_weight + (1 - _BETA_1)
+        clock.second_weight = _BETA_2 * clock.second_weight + (1 - _BETA_2)
+        call(self.update, chunk)
+        return 0.0
+
+
+class Update(Op):
+    """Applies `OPTIMIZERS[rule]` to the chunk's parameters that lie from `start` to `stop`."""
+
+    rule: int
+    clock: Clock
+    parameters: Floats
+    gradient: Floats
+    first_moment: Floats
+    second_moment: Floats
+    momentum: float
+    weight_decay: float
+    start: int
+    stop: int
+
+    def run(self, chunk: Chunk) -> float:
+        rate = self.clock.learning_rate
+        step, epsilon, memory, momentum, intake = rate, _EPSILON, _RMSPROP_ALPHA, self.momentum, 1.0
+        if self.rule >= _ADAM:
+            correction = sqrt(self.clock.second_weight)
+            step, epsilon = rate * correction / self.clock.first_weight, _EPSILON * correction
+            memory, momentum, intake = _BETA_2, _BETA_1, 1 - _BETA_1
+        start = chunk.start if chunk.start > self.start else self.start
+        stop = chunk.start + chunk.size if chunk.start + chunk.size < self.stop else self.stop
+        for index in range(start, stop, self.lanes):
+            weight, gradient = load(self.parameters, index), load(self.gradient, index)
+            if self.weight_decay > 0:
+                weight = _flushed(weight)
+                if self.rule == _ADAMW:
+                    weight *= 1 - rate * self.weight_decay
+                else:
+                    gradient += weight * self.weight_decay
+            size = splat(self.dtype, 1)
+            if self.rule != _SGD:
+                square = fma(
+                    gradient * (1 - memory),
+                    gradient,
+                    _decayed(load(self.second_moment, index), splat(self.dtype, memory)),
+                )
+                store(self.second_moment, index, square)
+                size = maths.sqrt(square) + epsilon
+            if self.rule == _RMSPROP:
+                gradient /= size
+            if momentum > 0:
+                gradient = _flushed(load(self.first_moment, index) * momentum + gradient * intake)
+                store(self.first_moment, index, gradient)
+            if self.rule >= _ADAM:
+                gradient /= size
+            store(self.parameters, index, weight - gradient * step)
+        return 0.0
 
 
 class Optimizer:
@@ -21,4 +120,40 @@ class Optimizer:
         weight_decay: float = 0.0,
         gradient_scale: float = 1.0,
     ) -> None:
-        raise NotImplementedError
+        self.network = network
+        self.rule = OPTIMIZERS.index(name)
+        self.momentum = momentum
+        self.weight_decay = weight_decay
+        self.gradient_scale = gradient_scale
+        self.clock = Clock()
+        self.moments = [network.zeros(), network.zeros()]
+
+    def __getstate__(self) -> dict[str, Any]:
+        clock = {name: getattr(self.clock, name) for name in Clock.fields}
+        return vars(self) | {"clock": clock, "moments": [self.network.unpack(flat) for flat in self.moments]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.clock = Clock(**state["clock"])
+        self.moments = [self.network.pack(*unpacked) for unpacked in state["moments"]]
+
+    def updates(self, gradient: Array) -> list[Op]:
+        network = self.network
+        ranges = [(0, network.learned_start, self.weight_decay), (network.learned_start, network.size, 0.0)]
+        return [
+            Update(
+                dtype=network.dtype,
+                rule=self.rule,
+                clock=self.clock,
+                parameters=network.parameters,
+                gradient=gradient,
+                first_moment=self.moments[0],
+                second_moment=self.moments[1],
+                momentum=self.momentum,
+                weight_decay=weight_decay,
+                start=start,
+                stop=stop,
+            )
+            for start, stop, weight_decay in ranges
+            if start < stop
+        ]

@@ -1,0 +1,138 @@
+"""The compiled loop over epochs and their batches."""
+
+from enum import IntEnum
+from math import inf
+
+from lossdsl.backends.numba.vector import load, store
+from lossdsl.models.engine.ops import Chunk, Op, call
+from lossdsl.models.engine.optimizer import Clock
+from lossdsl.models.engine.randomness import derive_key, random_below
+from lossdsl.models.engine.records import Doubles, Floats, Record, RowNumbers
+
+
+class Status(IntEnum):
+    PAUSED = 0
+    """Epochs remain."""
+    FINISHED = 1
+    OUT_OF_PATIENCE = 2
+    NOT_FINITE = 3
+    """The loss or gradient of `Trainer.batch_rows` is NaN or overflows. That step was not taken."""
+    VALIDATION_IS_NAN = 4
+
+
+_PAUSED, _, _OUT_OF_PATIENCE, _NOT_FINITE, _VALIDATION_IS_NAN = map(float, Status)
+_CANCELLED = -1.0
+
+
+class Progress(Record):
+    """All that a cancelled run needs to go on as if it had never stopped."""
+
+    epoch: int = 0
+    last_epoch: int = 0
+    """This run pauses when so many are complete."""
+    position: int = 0
+    batches: int = 0
+    loss_sum: float = 0.0
+    best_epoch: int = -1
+    best_loss: float = inf
+    loss_to_beat: float = inf
+    stale_epochs: int = 0
+
+
+class Shuffle(Op):
+    """Fisher and Yates's shuffle, inside out, so that the order depends on the key alone."""
+
+    order: RowNumbers
+    rows: int
+
+    def run(self, chunk: Chunk) -> float:
+        key, order = chunk.batch.random_key, self.order
+        for row in range(self.rows):
+            other = random_below(key, row, row + 1)
+            order[row] = order[other]
+            order[other] = row
+        return 0.0
+
+
+class Validate(Op):
+    """Records the validation loss, keeps the best parameters, and returns a `Status`."""
+
+    progress: Progress
+    loss: Op
+    rows: int
+    losses: Doubles
+    parameters: Floats
+    best_parameters: Floats
+    size: int
+    patience: int
+    tolerance: float
+
+    def run(self, chunk: Chunk) -> float:
+        progress, batch = self.progress, chunk.batch
+        batch.start, batch.rows, batch.is_shuffled = 0, self.rows, 0
+        loss = call(self.loss, chunk)
+        if batch.is_cancelled:
+            return _CANCELLED
+        self.losses[progress.epoch] = loss
+        if loss < progress.best_loss:
+            progress.best_loss, progress.best_epoch = loss, progress.epoch
+            for index in range(0, self.size, self.lanes):
+                store(self.best_parameters, index, load(self.parameters, index))
+        progress.stale_epochs += 1
+        if loss < progress.loss_to_beat:
+            progress.loss_to_beat, progress.stale_epochs = loss - self.tolerance * abs(loss), 0
+        if loss != loss:
+            return _VALIDATION_IS_NAN
+        return _OUT_OF_PATIENCE if progress.stale_epochs >= self.patience else _PAUSED
+
+
+class Epochs(Op):
+    """Trains up to `progress.last_epoch`, and returns a `Status`."""
+
+    progress: Progress
+    clock: Clock
+    seed: int
+    rows: int
+    batch_size: int
+    learning_rates: Doubles
+    losses: Doubles
+    shuffles: int
+    shuffle: Op | None
+    gradient: Op
+    update: Op
+    validates: int
+    validate: Op | None
+
+    def run(self, chunk: Chunk) -> float:
+        progress, batch, status = self.progress, chunk.batch, _PAUSED
+        while status == _PAUSED and progress.epoch < progress.last_epoch:
+            self.clock.learning_rate = self.learning_rates[progress.epoch]
+            batch.is_shuffled = self.shuffles
+            if self.shuffles and progress.position == 0:
+                batch.random_key = derive_key(self.seed, ~self.clock.steps)
+                call(self.shuffle, chunk)
+            while progress.position < self.rows:
+                left = self.rows - progress.position
+                batch.start, batch.rows = (
+                    progress.position,
+                    left if left < self.batch_size else self.batch_size,
+                )
+                batch.random_key = derive_key(self.seed, self.clock.steps)
+                loss = call(self.gradient, chunk)
+                if batch.is_cancelled:
+                    return _PAUSED
+                if not abs(loss) < inf:
+                    return _NOT_FINITE
+                if batch.count != 0:
+                    call(self.update, chunk)
+                    progress.loss_sum += loss
+                    progress.batches += 1
+                progress.position += batch.rows
+            if self.validates:
+                status = call(self.validate, chunk)
+                if status == _CANCELLED:
+                    return _PAUSED
+            self.losses[progress.epoch] = progress.loss_sum / progress.batches
+            progress.position, progress.batches, progress.loss_sum = 0, 0, 0.0
+            progress.epoch += 1
+        return status

@@ -1,0 +1,147 @@
+"""Calls the formula's kernels, and adds up gradients."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numba.core import types
+
+from lossdsl.backends.numba.vector import lane_sum, load, offset, splat, store
+from lossdsl.backends.numba.vector.binding import Argument, lanewise, operation
+from lossdsl.backends.numba.vector.values import Lanes
+from lossdsl.models.engine.layout import Array, address, aligned_zeros
+from lossdsl.models.engine.ops import Chunk, Op, call_address
+from lossdsl.models.engine.records import Floats, Record, Words
+from lossdsl.objective import StepKernel
+
+
+@operation(lambda *_: types.float64)
+def _call_kernel(
+    address: Argument, slots: Argument, rows: Argument, stride: Argument, count: Argument
+) -> Any:
+    arguments = slots.value, rows.index, stride.index, count.cast(types.float64)
+    return call_address(address.builder, address.index, *arguments)
+
+
+@lanewise
+def _larger_size(size: Lanes, x: Lanes) -> Lanes:
+    """max(size, abs(x)). As integers, floats keep their order and NaN is the largest."""
+    return size.to_bits().intrinsic("smax", abs(x).to_bits()).from_bits()
+
+
+class Slots(Record):
+    """The arrays that a `StepKernel` reads and writes."""
+
+    addresses: Words
+
+    def __init__(
+        self, kernel: StepKernel, inputs: Mapping[str, Array], gradients: Mapping[str, Array]
+    ) -> None:
+        """Gradients with no place in `gradients` get a new one."""
+        self.inputs = inputs
+        self.gradients = dict(gradients)
+        for name in set(kernel.gradients) - set(gradients):
+            like = inputs[name]
+            self.gradients[name] = aligned_zeros(like.size, like.dtype).reshape(like.shape)
+        arrays = [inputs[name] for name in kernel.inputs] + [
+            self.gradients[name] for name in kernel.gradients
+        ]
+        super().__init__(addresses=np.array([address(array) for array in arrays], np.int64))
+
+
+class TotalWeight(Op):
+    """Returns the total of the batch's sample weights."""
+
+    weights: Floats
+
+    def run(self, chunk: Chunk) -> float:
+        batch, total = chunk.batch, 0.0
+        for position in range(batch.start, batch.start + batch.rows):
+            total += self.weights[batch.order[position] if batch.is_shuffled else position]
+        return total
+
+
+class Loss(Op):
+    """Calls a `StepKernel` on the chunk."""
+
+    step_kernel: int
+    slots: Slots
+    stride: int
+
+    def run(self, chunk: Chunk) -> float:
+        value: float = _call_kernel(
+            self.step_kernel, self.slots.addresses, chunk.size, self.stride, chunk.batch.count
+        )
+        return value
+
+
+class Penalty(Op):
+    """Calls a `StepKernel` on the weights, packed without biases or padding, and unpacks its gradient."""
+
+    step_kernel: int
+    slots: Slots
+    parameters: Floats
+    vectors: int
+    weights_in_vector: Words
+    packed_weights: Floats
+    packed_gradient: Floats
+    value: Floats
+    gradient: Floats
+
+    def run(self, chunk: Chunk) -> float:
+        count = 0
+        for vector in range(self.vectors):
+            store(self.packed_weights, count, load(self.parameters, vector * self.lanes))
+            count += self.weights_in_vector[vector]
+        self.value[0] = _call_kernel(self.step_kernel, self.slots.addresses, count, count, count)
+        count = 0
+        for vector in range(self.vectors):
+            weights = self.weights_in_vector[vector]
+            store(self.gradient, vector * self.lanes, load(self.packed_gradient, count, weights))
+            count += weights
+        return 0.0
+
+
+class AddGradient(Op):
+    """Adds `scale * factor[0] * source` to the chunk's gradient, from `start` to `stop`."""
+
+    source: Floats
+    factor: Floats
+    scale: float
+    start: int
+    stop: int
+    always_adds: int
+
+    def run(self, chunk: Chunk) -> float:
+        gradient, adds = chunk.gradient, self.always_adds >= chunk.is_first
+        factor = splat(self.dtype, self.scale * self.factor[0])
+        for index in range(self.start, self.stop, self.lanes):
+            term = factor * load(self.source, index - self.start)
+            store(gradient, index, term + load(gradient, index) if adds else term)
+        return 0.0
+
+
+class SumParts(Op):
+    """Adds the gradients of the batch's parts, in order, into the first. The chunk is of parameters.
+
+    With `checks`, it returns NaN if the sum is NaN or its square overflows, as an optimiser's would.
+    """
+
+    gradients: Floats
+    stride: int
+    part_rows: int
+    checks: int
+
+    def run(self, chunk: Chunk) -> float:
+        rows, largest = chunk.batch.rows, splat(self.dtype, 0)
+        for index in range(chunk.start, chunk.start + chunk.size, self.lanes):
+            part, total = self.gradients, load(self.gradients, index)
+            if rows > self.part_rows:
+                covered = self.part_rows
+                while covered < rows:
+                    part = offset(part, self.stride)
+                    total += load(part, index)
+                    covered += self.part_rows
+                store(self.gradients, index, total)
+            largest = _larger_size(largest, total)
+        return lane_sum(largest * largest * 0) if self.checks else 0.0

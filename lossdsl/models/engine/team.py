@@ -1,0 +1,170 @@
+"""Decides how work is cut up, and runs it on Python threads that last as long as the call."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from threading import Event, Thread
+from typing import Any
+
+import numpy as np
+
+from lossdsl.models.engine.layout import Array, aligned_zeros, round_up
+from lossdsl.models.engine.network import Network
+from lossdsl.models.engine.ops import Batch, Chunk, Op
+from lossdsl.models.engine.stages import Part
+from lossdsl.models.engine.threads import DISMISSED, SPACING, Board, Help, Lead, Share, yield_address
+from lossdsl.models.engine.tiles import WIDEST
+
+MOST_PARTS = 32
+
+# Work is counted in vector multiply-adds, of which a core does 4 to 8 in a nanosecond.
+_WORK_FOR_A_PART = 40_000
+_WORK_TO_START_THREADS = 4_000_000
+_WORK_TO_STAY_INTERRUPTIBLE = 100_000_000
+_WORK_OF_A_UNIT = 16
+_WORK_OF_A_ROW = 16
+
+_LEAST_PART_VECTORS = 2
+_GOOD_PART_VECTORS = 8
+_CHUNK_BYTES = 32 << 10
+_PROGRESS_SECONDS = 0.1
+
+
+def forward_work(network: Network, rows: int) -> float:
+    """An estimate. A backward pass takes twice as much again."""
+    per_vector = sum((layer.inputs + _WORK_OF_A_UNIT) * layer.outputs for layer in network.layers)
+    return per_vector * round_up(rows, network.lanes) / network.lanes + rows * _WORK_OF_A_ROW
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A range in parts, which threads share, and each part in chunks, which fit the cache.
+
+    It never depends on the number of threads, and so no result does.
+    """
+
+    parts: int
+    part_size: int
+    chunk_size: int
+    size: int = 0
+    """0 for the batch's rows, however many."""
+
+    @classmethod
+    def whole(cls, rows: int) -> "Cut":
+        return cls(1, rows, rows)
+
+    @classmethod
+    def of_rows(cls, network: Network, rows: int, work: float) -> "Cut":
+        """Each part has a gradient of its own to add up, so more than two only pay when they are long."""
+        lanes, tile = network.lanes, WIDEST * network.lanes
+        parts = 2 if rows >= 2 * _LEAST_PART_VECTORS * lanes and work >= 2 * _WORK_FOR_A_PART else 1
+        while 2 * parts <= min(MOST_PARTS, work / _WORK_FOR_A_PART, rows / (_GOOD_PART_VECTORS * lanes)):
+            parts *= 2
+        part_size = round_up(-(-rows // parts), lanes)
+        fitting = _CHUNK_BYTES // (sum(network.widths) * network.dtype.itemsize) // tile * tile
+        chunk_size = min(part_size, max(fitting, _GOOD_PART_VECTORS * lanes))
+        return cls(-(-rows // part_size), part_size, chunk_size)
+
+    def of_parameters(self, network: Network) -> "Cut":
+        """The parameters, in no more parts than this cut of the rows has."""
+        part_size = round_up(-(-network.size // self.parts), 2 * network.lanes)
+        return Cut(-(-network.size // part_size), part_size, part_size, network.size)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Team:
+    """The calling thread and its helpers. With no pool, `fork()` and other callers find nothing to break."""
+
+    def __init__(self, dtype: np.dtype[Any], threads: int | None, parts: int, work: float) -> None:
+        self.dtype = dtype
+        self.workers = max(1, min(threads or parts, _cores(), parts)) if work > _WORK_TO_START_THREADS else 1
+        self.batch = Batch()
+        self._chunks = [Chunk(batch=self.batch, worker=worker) for worker in range(self.workers)]
+
+    @cached_property
+    def _share(self) -> Share:
+        board = Board(
+            workers=self.workers,
+            give_way=yield_address(),
+            ticket=aligned_zeros(1, np.int64),
+            claimed=aligned_zeros(MOST_PARTS * SPACING, np.int64),
+            finished=aligned_zeros(MOST_PARTS * SPACING, np.int64),
+            results=aligned_zeros(MOST_PARTS * SPACING, np.float64),
+        )
+        return Share(dtype=self.dtype, board=board)
+
+    def workers_for(self, cut: Cut) -> int:
+        return self.workers if cut.parts > 1 else 1
+
+    def stage(self, cut: Cut, programs: Sequence[Sequence[Op]], gradients: Array | None = None) -> Op:
+        """Runs a list of ops over the cut. There is a list for each worker, or one for all."""
+        if len(programs) == 1:
+            programs = [programs[0]] * self.workers_for(cut)
+        part = Part(
+            dtype=self.dtype,
+            ops=[op for program in programs for op in program],
+            op_count=len(programs[0]),
+            size=cut.size,
+            is_split=cut.parts > 1,
+            part_size=cut.part_size,
+            chunk_size=cut.chunk_size,
+            gradients=gradients,
+            gradient_stride=0 if gradients is None else gradients.shape[1],
+        )
+        if cut.parts == 1:
+            return part
+        share = self._share
+        return Lead(
+            dtype=self.dtype,
+            board=share.board,
+            share=share,
+            work=part,
+            size=cut.size,
+            part_size=cut.part_size,
+        )
+
+    def run(self, op: Op, work: float, on_progress: Callable[[], None] | None = None) -> float:
+        """Runs `op`. An exception on this thread, such as KeyboardInterrupt, cancels it."""
+        self.batch.is_cancelled = 0
+        threads: list[Thread] = []
+
+        def start(target: Callable[..., object], *arguments: object) -> None:
+            thread = Thread(target=target, args=arguments, name="lossdsl-engine", daemon=True)
+            thread.start()
+            threads.append(thread)
+
+        results: list[float] = []
+        done = Event()
+
+        def lead() -> None:
+            results.append(op.launch(self._chunks[0]))
+            self._dismiss()
+            done.set()
+
+        try:
+            if self.workers > 1 and work > _WORK_TO_START_THREADS:
+                self._share.board.ticket[0] = 0
+                helper = Help(dtype=self.dtype, board=self._share.board, share=self._share)
+                for chunk in self._chunks[1:]:
+                    start(helper.launch, chunk)
+            if work < _WORK_TO_STAY_INTERRUPTIBLE:
+                lead()
+            else:
+                start(lead)
+                while not done.wait(_PROGRESS_SECONDS):
+                    if on_progress:
+                        on_progress()
+        finally:
+            self.batch.is_cancelled = 1
+            self._dismiss()
+            for thread in threads:
+                thread.join()
+        return results[0]
+
+    def _dismiss(self) -> None:
+        if self.workers > 1:
+            self._share.board.ticket[0] = DISMISSED
