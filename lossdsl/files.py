@@ -34,9 +34,11 @@ def as_utf8(content: bytes, source: str, encoding: str | None = None) -> tuple[b
     except LookupError:
         raise InputError(f"There is no encoding {encoding!r}. Examples: utf-8, cp1251, cp932.") from None
     # Columns of figures look like noise to the detector, so its limit on noise is lifted.
-    match = charset_normalizer.from_bytes(
+    matches = charset_normalizer.from_bytes(
         content, cp_isolation=encodings, threshold=float("inf"), preemptive_behaviour=False
-    ).best()
+    )
+    # Its ranking goes by language, and would turn a minus sign in valid UTF-8 into three letters.
+    match = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
     if match is None:
         tried = encoding or "UTF-8, UTF-16 or Windows-1252"
         raise InputError(

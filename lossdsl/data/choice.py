@@ -71,12 +71,7 @@ def _choose(training: Table, name: str, limit: int, tell: Tell) -> Feature:
     if isinstance(column, np.ndarray):
         return _date(training, name, "%Y-%m-%d", tell) if column.dtype.kind == "M" else NumberFeature(name)
     if column.is_numeric() or (column.is_boolean() and not column.categorical):
-        try:
-            training.numbers(name)
-        except InputError as error:
-            raise InputError(
-                f"{error} If the column holds categories, say so with --categorical or a category dtype."
-            ) from None
+        training.labels(name)  # Names a bad cell, with the ways to mend it.
         return NumberFeature(name)
     from lossdsl.data.dates import date_formats
 
@@ -136,6 +131,10 @@ def _category(training: Table, name: str, limit: int, tell: Tell) -> CategoryFea
     if kept.height < distinct:
         tell(
             f"Column {quoted(name)} has {distinct:,} categories; past the top {kept.height} they are pooled."
+        )
+    if column.is_codes() and not column.categorical:
+        tell(
+            f"Column {quoted(name)} holds codes with leading zeros or very many digits, taken as categories."
         )
     for note in lookalike_notes(training, name):
         tell(note)

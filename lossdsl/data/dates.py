@@ -35,9 +35,11 @@ def date_formats(column: TextColumn) -> list[str]:
 
 
 def read_dates(column: TextColumn, form: str) -> Array:
-    """Days since 1970, NaN where missing. Formats that can't be misread are taken beside `form`."""
+    """Days since 1970, NaN where missing. Beside `form`, only formats that leave no doubt are taken."""
     parts = _parts(column)
     days = _days(parts, form)
+    if not days.count() and len(own := date_formats(column)) == 1:
+        days = _days(parts, own[0])
     for other in _UNAMBIGUOUS:
         if days.count() < parts["day"].count():
             days = days.fill_null(_days(parts, other))

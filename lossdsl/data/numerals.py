@@ -1,4 +1,4 @@
-"""Numbers as people write them: decimal commas, thousands marks, currency signs and percentages."""
+"""Numbers as people write them: decimal commas, thousands marks, currencies, (negatives) and percentages."""
 
 import re
 
@@ -43,6 +43,7 @@ def read_numerals(text: pl.Series) -> pl.DataFrame:
         .str.normalize("NFKC")
         .str.replace("−", "-", literal=True)
         .str.replace(f"^([+-]?){CURRENCY} ?| ?{CURRENCY}$", "${1}")
+        .str.replace(f"^\\({CURRENCY}?([0-9.,]+%?)\\)$|^([0-9.,]+)-$", "-${1}${2}")
     )
     bare = pl.col("text").str.replace(" ?%$", "")
     divisor = pl.when(pl.col("text").str.ends_with("%")).then(100.0).otherwise(1.0)

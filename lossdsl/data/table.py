@@ -169,7 +169,12 @@ class Table:
     def labels(self, name: str) -> Array:
         """A target column: `numbers` if it mostly holds numbers, else `texts`."""
         column = self.column(name)
-        return self.numbers(name) if isinstance(column, np.ndarray) or column.is_numeric() else column.texts()
+        if isinstance(column, np.ndarray):
+            return self.numbers(name)
+        try:
+            return self.numbers(name) if column.is_numeric() else column.texts()
+        except InputError as error:
+            raise InputError(f"{error} For categories, use --categorical or a category dtype.") from None
 
     def texts(self, name: str) -> Array:
         """A column as an object array of trimmed strings, None where missing. 3.0 becomes "3"."""

@@ -98,10 +98,15 @@ class TextColumn:
         if self.categorical:
             return False
         numerals = _mask(self._readings["."].is_not_null() | self._readings[","].is_not_null())
-        codes = (
-            _mask(self.values.str.contains(CODE)).any() and not _mask(self.values.str.contains("[.,]")).any()
-        )
-        return (self.mostly(numerals) and not codes) or self._unit is not None
+        return (self.mostly(numerals) and not self.is_codes()) or self._unit is not None
+
+    def is_codes(self) -> bool:
+        """Whether its digits are names such as 007, and not numbers of which a stray one has a leading 0."""
+        codes = _mask(self.values.str.contains(CODE))
+        if not codes.any() or self.values.str.contains("[.,]").any():
+            return False
+        one_width = self.values.filter(self.filled).str.len_chars().n_unique() == 1
+        return one_width or bool(4 * self.counts[codes].sum() >= self.counts[self.filled].sum())
 
     def numbers(self) -> Array:
         if self.is_boolean():
@@ -154,7 +159,9 @@ class TextColumn:
             problem += f" ({counted(others, 'more cell')} like it)"
         if self._unit and self.value_at(row).endswith(self._unit):
             raise CellError(row, f"{problem}. Move the unit {quoted(self._unit)} into the column's name.")
-        raise CellError(row, f"{problem}. Correct the cell or leave it empty.")
+        units_row = row == 0 and not others and not any(map(str.isdigit, self.value_at(row)))
+        fix = ", or delete the row if it gives units" if units_row else ""
+        raise CellError(row, f"{problem}. Correct the cell or leave it empty{fix}.")
 
     def _refuse_mixed_units(self) -> None:
         signs = self.values.str.extract(f"({CURRENCY}|%)")

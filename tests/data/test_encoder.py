@@ -184,8 +184,9 @@ def test_dates_in_text_are_dates(form):
 def test_dates_are_read_as_in_training():
     training = frame(day=["13/01/1970", "01/02/1970"])
     assert plain(training, frame(day=["02/01/1970", "1970-01-03"]))["day"] == [1, 2]
-    with pytest.raises(InputError, match="row 0, column 'day': '01/13/1970' is not a date like 31/12/2024"):
-        plain(training, frame(day=["01/13/1970"]))
+    assert plain(training, frame(day=["02.01.1970"]))["day"] == [1]
+    with pytest.raises(InputError, match="row 1, column 'day': '01/13/1970' is not a date like 31/12/2024"):
+        plain(training, frame(day=["01/02/1970", "01/13/1970"]))
     with pytest.raises(InputError, match="row 2, column 'day': 'soon' is not a date"):
         plain(frame(day=["2024-01-02", "2024-01-03", "soon"]))
 

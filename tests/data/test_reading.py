@@ -50,6 +50,8 @@ SAVED_AS = {
     "thousands commas": CLEAN.replace("1200", '"1,200"').replace("3400.25", '"3,400.25"'),
     "currency": CLEAN.replace("1200", "$1200").replace("3400", "$3400"),
     "minus sign": CLEAN.replace("-", "−"),
+    "accounting": CLEAN.replace("-0.125", "(0.125)"),
+    "trailing minus": CLEAN.replace("-0.125", "0.125-"),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "windows-1252": GERMAN.encode("cp1252"),
@@ -214,6 +216,15 @@ def test_any_text_is_read_or_refused(tmp_path_factory, text):
 @pytest.mark.parametrize("word", ["é", "Бодо", "俊寸", "👩\u200d🔧", "a\x1b[31m", "87 ℃, 10 µm"])
 def test_utf8_is_never_taken_for_another_encoding(read, word):
     assert read(f'a,b\n"{word}",1\n').labels("a").tolist() == [word]
+
+
+def test_minus_signs_alone_leave_a_file_utf8(read):
+    table = read("kind,change\n" + "".join(f"Adelie,−0.{i}\n" for i in range(1, 40)))
+    assert table.numbers("change")[0] == -0.1 and table.notes == ()
+
+
+def test_one_leading_zero_does_not_turn_numbers_into_codes(read):
+    assert read("age,b\n07,1\n" + "9,1\n31,1\n" * 5).labels("age").tolist()[:3] == [7, 9, 31]
 
 
 def test_an_encoding_can_be_named(read):
