@@ -109,8 +109,8 @@ def _date(training: Table, name: str, form: str, tell: Tell) -> DateFeature:
     cycles = [
         cycle for cycle, length in CYCLE_DAYS.items() if span >= 0.9 * length and np.ptp(days % length) > 1e-6
     ]
-    used = "".join(f", the time of {cycle}" for cycle in cycles)
-    tell(f"Column {quoted(name)} holds dates, which give a trend{used}.")
+    used = f" and cycles ({', '.join(cycles)})" if cycles else ""
+    tell(f"Column {quoted(name)} holds dates, used as a trend{used}.")
     return replace(feature, cycles=cycles)
 
 

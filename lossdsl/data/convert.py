@@ -5,7 +5,7 @@ import re
 import sys
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from numbers import Real
@@ -105,6 +105,8 @@ def _from_array(data: Any) -> Table:
         raise InputError("The rows of X differ in length.") from None
     if array.ndim == 0:
         raise InputError(f"Expected an array or a data frame, not {type(data).__name__}.")
+    if array.ndim == 1 and len(array) and isinstance(array[0], Mapping | list):
+        raise InputError("X holds a list or a dict for each row. Make it an array or a data frame first.")
     if array.dtype.names:
         columns = [_from_values(array[name], name) for name in array.dtype.names]
         return Table(column_names(array.dtype.names), columns, len(array))

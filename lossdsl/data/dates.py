@@ -14,7 +14,16 @@ _FORMATS = (
     *("%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"),
     *("%d.%m.%y", "%d/%m/%y", "%m/%d/%y", "%d-%B-%y", "%Y-%m"),
 )
-_DAY = r"[0-9]{1,4}[-/. ][0-9A-Za-z]{1,9}(?:[-/. ][0-9]{1,4})?|[A-Za-z]{3,9} [0-9]{1,2},? [0-9]{4}"
+_DAY = "|".join(
+    [
+        r"[0-9]{4}[-/.][0-9]{1,2}(?:[-/.][0-9]{1,2})?",
+        r"[0-9]{1,2}[-/. ][0-9A-Za-z]{1,9}[-/. ][0-9]{4}",
+        r"[0-9]{1,2}[-/][0-9A-Za-z]{1,9}[-/][0-9]{2}",
+        # Two digits each, or it would take version numbers.
+        r"[0-9]{2}\.[0-9]{2}\.[0-9]{2}",
+        r"[A-Za-z]{3,9} [0-9]{1,2},? [0-9]{4}",
+    ]
+)
 _TIME = r"(?<hour>[0-9]{1,2}):(?<minute>[0-9]{2})(?::(?<second>[0-9]{2}(?:\.[0-9]+)?))? ?(?<half>(?i:[ap]m))?"
 # The zone is dropped: the hour on the local clock is what daily patterns follow.
 _MOMENT = f"^(?<day>{_DAY})(?:(?:T|,? ){_TIME} ?(?:Z|UTC|[+-][0-9]{{2}}(?::?[0-9]{{2}})?)?)?$"
@@ -29,6 +38,8 @@ def date_formats(column: TextColumn) -> list[str]:
     best = max(readings, key=lambda form: readings[form].count())
     if not column.mostly(readings[best].is_not_null().to_numpy()):
         return []
+    if best == "%Y-%m" and readings[best].count() < parts["day"].count():
+        return []  # Seasons, such as 2012-13.
     if best in _UNAMBIGUOUS:
         return [best]
     return [form for form, days in readings.items() if days.count() == readings[best].count()]

@@ -7,7 +7,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, takewhile
 
 import numpy as np
 import polars as pl
@@ -74,21 +74,20 @@ def _usual_width(rows: Iterable[list[str]]) -> tuple[int, int]:
 
 
 def _find_layout(content: bytes, source: str, notes: list[str]) -> _Layout:
-    head = list(islice(_lines(content), SAMPLE_ROWS))
+    # Comments and Excel's "sep=;" could pass for names.
+    is_remark = re.compile(r'"?sep=.\W*$|```|#[^,;\t|]*$|\s*$').match
+    preamble = sum(1 for _ in takewhile(is_remark, _lines(content)))
+    head = list(islice(_lines(content), preamble + SAMPLE_ROWS))
     if sum(line.count("\0") for line in head) > sum(map(len, head)) / 4 or "\0" in "".join(head[:1]):
         raise InputError(
             f"{source} is not Parquet, a workbook or UTF-8 text. If it is text, give --encoding."
         )
-    # Comments and Excel's "sep=;" could pass for names.
-    is_remark = re.compile(r'"?sep=.\W*$|```|#[^,;\t|]*$').match
     head = ["\n" if is_remark(line) else line for line in head]
     samples = {separator: list(_records(head, separator)) for separator in _SEPARATORS}
-    separator = max(_SEPARATORS, key=lambda mark: _usual_width(row for _, row in samples[mark])[1])
-    if (
-        2 * _usual_width(row for _, row in samples[separator])[1]
-        < sum(bool(line.strip()) for line in head) / 4
-    ):
-        separator = min(_SEPARATORS, key=lambda mark: _usual_width(row for _, row in samples[mark])[1])
+    split_rows = {mark: _usual_width(row for _, row in sample)[1] for mark, sample in samples.items()}
+    # If no mark splits more than a few rows, there is one column, and it is read with the rarest.
+    one_column = 8 * max(split_rows.values()) < sum(bool(line.strip()) for line in head)
+    separator = (min if one_column else max)(_SEPARATORS, key=split_rows.__getitem__)
     starts, rows = [line for line, _ in samples[separator]], [row for _, row in samples[separator]]
     if not any(cell.strip() for row in rows for cell in row):
         raise InputError(f"{source} is empty.")

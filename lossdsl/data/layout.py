@@ -27,8 +27,10 @@ def find_header(rows: Sequence[Sequence[str]], places: Sequence[str]) -> int:
         if _could_be_names(rows[first_data]):
             return first_data
         raise InputError(
-            f"{places[first_data]} holds numbers, with no column names above it. Add a row of names."
+            f"{places[first_data]} holds numbers, with no column names above it. Start the file with a row of names."
         )
+    # A title with commas in it can have more cells than the rows do.
+    above = [index for index in above if names[index] <= len(rows[first_data])] or above
     best = max(above, key=names.__getitem__)
     for index in above:
         # Export details can be as wide as a narrow table; an empty row parts them from it.
@@ -48,7 +50,8 @@ def _first_data_row(rows: list[list[str]]) -> int | None:
             numeric.append(position)
     for index, row in enumerate(rows):
         cells = tuple(row[position] for position in numeric if position < len(row) and row[position])
-        if 2 * len(cells) > len(numeric) and all(map(_NUMERAL.fullmatch, cells)):
+        has_numbers = 2 * len(cells) > len(numeric) and all(map(_NUMERAL.fullmatch, cells))
+        if has_numbers and 2 * len(row) > len(filled_rows[-1]):
             return index
     return None
 

@@ -181,6 +181,13 @@ def test_dates_in_text_are_dates(form):
     np.testing.assert_allclose(list(actual.values()), list(expected.values()), atol=1e-9, rtol=0)
 
 
+@pytest.mark.parametrize(
+    "values", [["1.2.3", "1.10.12"], ["2010-11", "2011-12", "2012-13"], ["10-19", "1-5"]]
+)
+def test_what_only_resembles_dates_is_categories(values):
+    assert FeatureEncoder.fit(frame(c=values)).category_columns == ["c"]
+
+
 def test_dates_are_read_as_in_training():
     training = frame(day=["13/01/1970", "01/02/1970"])
     assert plain(training, frame(day=["02/01/1970", "1970-01-03"]))["day"] == [1, 2]
@@ -264,6 +271,7 @@ def test_the_state_survives_json():
     ("data", "message"),
     [
         ([[1, 2], [3]], "differ in length"),
+        ([{"a": 1}, {"a": 2}], "data frame first"),
         ("houses.csv", "not str"),
         (np.ones((2, 2), complex), "complex"),
         (np.ones((0, 2)), "no rows"),
