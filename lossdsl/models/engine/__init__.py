@@ -14,6 +14,7 @@ from lossdsl.models.engine.inference import evaluate, predict, value_and_grad
 from lossdsl.models.engine.network import Network, Weights
 from lossdsl.models.engine.optimizer import OPTIMIZERS, Optimizer
 from lossdsl.models.engine.problem import Problem
+from lossdsl.models.engine.score_loss import ScoreLoss
 from lossdsl.models.engine.trainer import Trainer
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "Network",
     "Optimizer",
     "Problem",
+    "ScoreLoss",
     "Status",
     "Trainer",
     "Weights",

@@ -4,10 +4,11 @@ from math import nan
 
 import numpy as np
 
+from lossdsl.models.engine.formula import feature_table
 from lossdsl.models.engine.layers import Layers
-from lossdsl.models.engine.layout import Array
+from lossdsl.models.engine.layout import Array, padded_lines
 from lossdsl.models.engine.network import Network, Weights
-from lossdsl.models.engine.plan import Plan, feature_table, padded_lines, write_scores
+from lossdsl.models.engine.plan import Plan
 from lossdsl.models.engine.problem import Problem
 from lossdsl.models.engine.rows import WritePredictions
 from lossdsl.models.engine.team import Cut, Team, forward_work
@@ -29,7 +30,7 @@ def predict(network: Network, features: Array, threads: int | None = None) -> Ar
         write = WritePredictions(
             dtype=dtype, planar=planar, stride=planar.shape[1], width=width, target=scores
         )
-        programs.append([*layers.forward(False), write_scores(layers, planar, False), write])
+        programs.append([*layers.forward(False), layers.write_scores(planar, False), write])
     team.batch.rows = rows
     team.run(team.stage(cut, programs), work)
     return scores

@@ -8,7 +8,7 @@ from lossdsl.models.engine.layout import Array, Axis, Blocked, aligned_zeros, ro
 from lossdsl.models.engine.network import Layer, Network
 from lossdsl.models.engine.ops import Op
 from lossdsl.models.engine.products import DotProducts, Product, Transpose
-from lossdsl.models.engine.rows import GatherFeatures
+from lossdsl.models.engine.rows import GatherFeatures, ReadGradient, WriteScores, planar_fields
 from lossdsl.models.engine.tiles import Finish
 
 # How a product multiplies by an activation's slope, given the activation's value.
@@ -85,8 +85,23 @@ class Layers:
                 ops.append(self._activate(index, keeps_slopes))
         return ops
 
+    def write_scores(self, planar: Array, spans_batch: bool) -> Op:
+        network, outputs, fields = self.network, self.outputs, planar_fields(planar, spans_batch)
+        return WriteScores(
+            outputs=outputs.values,
+            block=outputs.block,
+            offsets=network.offset,
+            scales=network.scale,
+            **fields,
+        )
+
+    def read_gradient(self, planar: Array, spans_batch: bool, gradient_scale: float) -> Op:
+        outputs, fields = self.outputs, planar_fields(planar, spans_batch)
+        scales = (self.network.scale.astype(float) * gradient_scale).astype(planar.dtype)
+        return ReadGradient(outputs=outputs.values, block=outputs.block, scales=scales, **fields)
+
     def backward(self, always_adds: bool) -> list[Op]:
-        """Follows `forward(True)`, once `outputs` holds the gradient by them."""
+        """Follows `forward(True)` and `read_gradient`."""
         network, gradient = self.network, self.outputs
         scratch = Buffer(network, self.rows, max(layer.matrix.length for layer in network.layers))
         ops = []

@@ -28,6 +28,13 @@ def aligned_zeros(size: int, dtype: DTypeLike) -> Array:
     return room[start : start + size].view(dtype)
 
 
+def padded_lines(lines: int, length: int, dtype: np.dtype[Any]) -> Array:
+    """Zeros whose lines are an odd number of cache lines long, so that they spread over the cache's sets."""
+    per_line = CACHE_LINE // dtype.itemsize
+    stride = (round_up(length, per_line) // per_line | 1) * per_line
+    return aligned_zeros(lines * stride, dtype).reshape(lines, stride)
+
+
 class Axis(NamedTuple):
     """Index i lies at `i*step + (i // lanes)*jump`."""
 

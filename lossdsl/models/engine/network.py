@@ -63,7 +63,8 @@ class Network:
     """Dense layers of `widths` (features, hidden..., outputs), whose weights start at 0. It pickles.
 
     A score is `offset + scale * output`, each a scalar or one per output, and is not trained.
-    `learned` gives the starting values of the formula's `learn` scalars.
+    `learned` gives the starting values of the formula's `learn` scalars, and `learned_scale` the unit that
+    an optimiser measures each in.
     """
 
     def __init__(
@@ -75,6 +76,7 @@ class Network:
         offset: ArrayLike = 0.0,
         scale: ArrayLike = 1.0,
         learned: Mapping[str, float] | None = None,
+        learned_scale: Mapping[str, float] | None = None,
     ) -> None:
         self.widths = tuple(map(int, widths))
         self.activation = activation
@@ -95,10 +97,11 @@ class Network:
         self.learned_at = {name: self.learned_start + index for index, name in enumerate(learned or {})}
         self.size = self.learned_start + round_up(len(self.learned_at), self.lanes)
         self.parameters = self.pack([], learned or {})
+        self.learned_scale = dict.fromkeys(self.learned_at, 1.0) | dict(learned_scale or {})
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The layout depends on the CPU, so it doesn't travel.
-        fixed = self.widths, self.activation, self.dtype, self.offset, self.scale
+        fixed = self.widths, self.activation, self.dtype, self.offset, self.scale, self.learned_scale
         return _restore, (*fixed, *self.unpack(self.parameters))
 
     def zeros(self) -> Array:
@@ -147,9 +150,12 @@ def _restore(
     dtype: DTypeLike,
     offset: Array,
     scale: Array,
+    learned_scale: dict[str, float],
     weights: Weights,
     learned: dict[str, float],
 ) -> Network:
-    network = Network(widths, activation, dtype, offset=offset, scale=scale, learned=learned)
+    network = Network(
+        widths, activation, dtype, offset=offset, scale=scale, learned=learned, learned_scale=learned_scale
+    )
     network.weights = weights
     return network

@@ -66,6 +66,9 @@ class Update(Op):
     weight_decay: float
     start: int
     stop: int
+    is_learned: int
+    """Learned scalars don't decay, and are measured in `scales`."""
+    scales: Floats
 
     def run(self, chunk: Chunk) -> float:
         rate = self.clock.learning_rate
@@ -78,7 +81,11 @@ class Update(Op):
         stop = chunk.start + chunk.size if chunk.start + chunk.size < self.stop else self.stop
         for index in range(start, stop, self.lanes):
             weight, gradient = load(self.parameters, index), load(self.gradient, index)
-            if self.weight_decay > 0:
+            unit = splat(self.dtype, 1)
+            if self.is_learned:
+                unit = load(self.scales, index - self.start)
+                gradient *= unit
+            elif self.weight_decay > 0:
                 weight = _flushed(weight)
                 if self.rule == _ADAMW:
                     weight *= 1 - rate * self.weight_decay
@@ -100,7 +107,7 @@ class Update(Op):
                 store(self.first_moment, index, gradient)
             if self.rule >= _ADAM:
                 gradient /= size
-            store(self.parameters, index, weight - gradient * step)
+            store(self.parameters, index, weight - gradient * (unit * step))
         return 0.0
 
 
@@ -139,7 +146,8 @@ class Optimizer:
 
     def updates(self, gradient: Array) -> list[Op]:
         network = self.network
-        ranges = [(0, network.learned_start, self.weight_decay), (network.learned_start, network.size, 0.0)]
+        scales = network.pack([], network.learned_scale)[network.learned_start :].copy()
+        ranges = [(0, network.learned_start, False), (network.learned_start, network.size, True)]
         return [
             Update(
                 dtype=network.dtype,
@@ -150,10 +158,12 @@ class Optimizer:
                 first_moment=self.moments[0],
                 second_moment=self.moments[1],
                 momentum=self.momentum,
-                weight_decay=weight_decay,
+                weight_decay=self.weight_decay,
+                is_learned=is_learned,
+                scales=scales,
                 start=start,
                 stop=stop,
             )
-            for start, stop, weight_decay in ranges
+            for start, stop, is_learned in ranges
             if start < stop
         ]

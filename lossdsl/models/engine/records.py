@@ -58,7 +58,7 @@ class _Field:
             return types.CPointer(element if isinstance(arguments[1], str) else arguments[1])
         if origin is list:
             return types.CPointer(RecordType(arguments[0], element))
-        if origin is UnionType:
+        if isinstance(self.annotation, UnionType):
             return RecordType(arguments[0], element)
         scalars = {int: types.int64, float: types.float64}
         return scalars.get(self.annotation) or RecordType(self.annotation, element)

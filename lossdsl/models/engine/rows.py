@@ -4,9 +4,24 @@ The loss kernel's arrays are planar: column k of row i is at `k*stride + i`. The
 `spans_batch` the whole batch.
 """
 
+from typing import Any
+
 from lossdsl.backends.numba.vector import first_lanes, iota, load, offset, store, where
+from lossdsl.models.engine.layout import Array
 from lossdsl.models.engine.ops import Chunk, Op
 from lossdsl.models.engine.records import Floats
+
+
+def planar_fields(planar: Array, spans_batch: bool) -> dict[str, Any]:
+    """The fields that describe a planar array of shape (width, stride) to the ops here."""
+    width, stride = planar.shape
+    return {
+        "dtype": planar.dtype,
+        "planar": planar,
+        "width": width,
+        "stride": stride,
+        "spans_batch": spans_batch,
+    }
 
 
 class GatherFeatures(Op):
