@@ -85,9 +85,10 @@ def _find_layout(content: bytes, source: str, notes: list[str]) -> _Layout:
     head = ["\n" if is_remark(line) else line for line in head]
     samples = {separator: list(_records(head, separator)) for separator in _SEPARATORS}
     split_rows = {mark: _usual_width(row for _, row in sample)[1] for mark, sample in samples.items()}
-    # If no mark splits more than a few rows, there is one column, and it is read with the rarest.
-    one_column = 8 * max(split_rows.values()) < sum(bool(line.strip()) for line in head)
-    separator = (min if one_column else max)(_SEPARATORS, key=split_rows.__getitem__)
+    separator = max(_SEPARATORS, key=split_rows.__getitem__)
+    if sum(len(row) == 1 for _, row in samples[separator]) > split_rows[separator]:
+        # There is one column, and some of its cells hold a comma or the like.
+        separator = min(_SEPARATORS, key=split_rows.__getitem__)
     starts, rows = [line for line, _ in samples[separator]], [row for _, row in samples[separator]]
     if not any(cell.strip() for row in rows for cell in row):
         raise InputError(f"{source} is empty.")

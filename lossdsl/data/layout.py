@@ -27,7 +27,7 @@ def find_header(rows: Sequence[Sequence[str]], places: Sequence[str]) -> int:
         if _could_be_names(rows[first_data]):
             return first_data
         raise InputError(
-            f"{places[first_data]} holds numbers, with no column names above it. Start the file with a row of names."
+            f"{places[first_data]} holds numbers, with no column names above it. Put the names first."
         )
     # A title with commas in it can have more cells than the rows do.
     above = [index for index in above if names[index] <= len(rows[first_data])] or above

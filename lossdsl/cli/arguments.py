@@ -1,0 +1,114 @@
+"""Arguments that several commands share, and their meaning."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer.core import TyperCommand, TyperOption
+
+from lossdsl.cli.terminal import say
+from lossdsl.errors import InputError
+from lossdsl.files import as_utf8, read_file
+
+if TYPE_CHECKING:
+    from lossdsl.data import Table
+    from lossdsl.loss import Loss
+
+# No real argument can hold a NUL, so it marks a formula that would pass for an option.
+_NOT_AN_OPTION = "\0"
+_OPTION = re.compile(r"-h|--|--[a-z][a-z_-]*(=.*)?", re.DOTALL)
+
+
+class FormulaCommand(TyperCommand):
+    """A command whose first argument is a formula, which may start with "-"."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        takes_value = {
+            name
+            for param in self.params
+            if isinstance(param, TyperOption) and not param.is_flag
+            for name in param.opts
+        }
+        position = 0
+        while position < len(args) and _OPTION.fullmatch(args[position]):
+            position += 2 if args[position] in takes_value else 1
+        marked = [_NOT_AN_OPTION + arg if index == position else arg for index, arg in enumerate(args)]
+        return super().parse_args(ctx, marked)
+
+
+Formula = Annotated[
+    str,
+    typer.Argument(
+        metavar="FORMULA",
+        help="A formula, a name from 'lossdsl list', or a .loss file.",
+        callback=lambda value: value.removeprefix(_NOT_AN_OPTION),
+    ),
+]
+Data = Annotated[str, typer.Argument(metavar="DATA", help="A table: CSV, TSV, gzip, Parquet or xlsx.")]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A file that 'lossdsl train --out' wrote.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet to read from a workbook.")]
+Decimal = Annotated[
+    str | None, typer.Option(metavar="MARK", help="'.' or ',', where a text file leaves it open.")
+]
+Encoding = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="A text file's encoding, if not UTF-8, UTF-16 or Windows-1252."),
+]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="NAME=VALUE", help="An input of the formula: a number, or [0.1, 0.9] by output."
+    ),
+]
+Bindings = Annotated[
+    list[str] | None,
+    typer.Option("--column", metavar="NAME[=COL]", help="An input of the formula that comes from a column."),
+]
+
+
+def load_formula(formula: str, output: str | None = None) -> "Loss":
+    from lossdsl.loss import compile
+
+    if formula.lower().endswith(".loss") and "#" not in formula:
+        formula = as_utf8(read_file(formula), formula)[0].decode().replace("\r\n", "\n")
+    elif re.fullmatch(r"[^#\n]*\.[A-Za-z]+", formula):
+        raise InputError(f"{formula} is not a formula. FORMULA comes first, and a file of one ends in .loss.")
+    return compile(formula, output=output)
+
+
+def formula_files(formula: str) -> list[str]:
+    return [formula] if Path(formula).suffix.lower() == ".loss" else []
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options that say how to read a table."""
+
+    sheet: str | None
+    decimal: str | None
+    encoding: str | None
+
+    def table(self, path: str, as_text: Iterable[str]) -> "Table":
+        from lossdsl.data import read_table
+
+        table = read_table(path, **asdict(self), as_text=as_text)
+        for note in table.notes:
+            say(note)
+        return table
+
+
+def possible_names(lists: Sequence[str] | None) -> list[str]:
+    """Every column that A,B could mean, before the table is there to tell."""
+    return [name for given in lists or () for name in (given, *given.split(","))]
+
+
+def column_list(table: "Table", lists: Sequence[str] | None) -> list[str]:
+    """The columns in each A,B. A column with a comma in its name is given on its own."""
+    names = [
+        name.strip() for given in lists or () for name in ([given] if table.find(given) else given.split(","))
+    ]
+    return list(dict.fromkeys(table.resolve(name) for name in names if name))

@@ -1,0 +1,158 @@
+"""The steps of `lossdsl train`: from files and column names to a saved model and its report."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lossdsl.cli.arguments import Reading, column_list, load_formula, possible_names
+from lossdsl.cli.inputs import asking_for_options, given_inputs
+from lossdsl.cli.progress import reporting
+from lossdsl.cli.results import plot_run
+from lossdsl.cli.terminal import figure, say, show, show_json, show_scores
+from lossdsl.data import FeatureEncoder, Table
+from lossdsl.data.choice import lookalike_notes
+from lossdsl.data.table import counted, listed, quoted
+from lossdsl.errors import InputError
+from lossdsl.loss import Loss
+from lossdsl.models import MLP, Reporter
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The options that say what each column is for, as they were typed."""
+
+    target: list[str] | None
+    features: list[str] | None
+    drop: list[str] | None
+    keep: list[str] | None
+    categorical: list[str] | None
+    weight: str | None
+    assignments: list[str] | None
+    bindings: list[str] | None
+
+
+@dataclass(frozen=True)
+class _Data:
+    """`table` holds the features, and the columns that inputs and weights are read from."""
+
+    table: Table
+    labels: Table | None
+
+    def take(self, rows: Any) -> "_Data":
+        return _Data(self.table.take(rows), None if self.labels is None else self.labels.take(rows))
+
+
+def run_training(
+    formula: str,
+    data_file: str,
+    test_file: str | None,
+    reading: Reading,
+    columns: Columns,
+    settings: dict[str, Any],
+    out: str | None,
+    plot: str | None,
+    as_json: bool,
+) -> bool:
+    """Returns False if Ctrl-C cut the training short."""
+    with reporting() as reporter, asking_for_options():
+        loss = load_formula(formula)
+        model = MLP(loss, **settings, verbose=reporter)
+        inputs = given_inputs(columns.assignments, columns.bindings)
+        table = reading.table(data_file, possible_names(columns.categorical))
+        bound = [table.resolve(name) for name in (*inputs.values(), columns.weight) if isinstance(name, str)]
+        data = _training_data(table, loss, columns, bound)
+        test = _test_data(test_file, reading, data, bound) if test_file else None
+        model.fit(data.table, data.labels, sample_weight=columns.weight, inputs=inputs)
+        reporter.finish()
+        if out is not None:
+            model.save(out)
+        say(f"Saved the model to {out}." if out else "The model is not saved; --out FILE would keep it.")
+        scores = {}
+        if not model.interrupted_:
+            # Training has already said what there is to say about its own rows.
+            model.verbose = Reporter()
+            parts = _parts(model, data)
+            scores = {
+                name: model.evaluate(part.table, part.labels, columns.weight) for name, part in parts.items()
+            }
+            if test is not None:
+                model.verbose = reporter
+                parts["test"], scores["test"] = test, model.evaluate(test.table, test.labels, columns.weight)
+            if plot is not None:
+                name, part = list(parts.items())[-1]
+                plot_run(plot, model, part.table, part.labels, name)
+                say(f"Drew the learning curves and the fit in {plot}.")
+    _report(model, scores, out, as_json)
+    return not model.interrupted_
+
+
+def _training_data(table: Table, loss: Loss, columns: Columns, bound: list[str]) -> _Data:
+    targets = column_list(table, columns.target)
+    if not targets and loss.uses_label:
+        raise InputError(f"Name the column to predict with --target. The columns are {listed(table.names)}.")
+    dropped, kept = column_list(table, columns.drop), column_list(table, columns.keep)
+    wanted = [*column_list(table, columns.features), *kept]
+    for name in wanted:
+        if name in targets or name in dropped:
+            role = "a target" if name in targets else "dropped"
+            raise InputError(f"Column {quoted(name)} is {role}, so it can't also be a feature.")
+    unused = {*targets, *dropped}
+    names = [
+        name
+        for name in table.names
+        if name in bound or name in wanted or not (columns.features or name in unused)
+    ]
+    table = table.with_categorical(column_list(table, columns.categorical)).with_wanted(wanted)
+    for name in targets:
+        for note in lookalike_notes(table, name):
+            say(note)
+    return _Data(table.select(names), table.select(targets) if targets else None)
+
+
+def _test_data(path: str, reading: Reading, training: _Data, bound: list[str]) -> _Data:
+    """The test table, tried out now so that a fault in it doesn't waste the training."""
+    encoder = FeatureEncoder.fit(training.table.drop(set(bound) - training.table.wanted))
+    labels = training.labels
+    targets = labels.names if labels is not None else ()
+    classes = [name for name in targets if labels is not None and labels.labels(name).dtype == object]
+    table = reading.table(path, [*encoder.category_columns, *classes])
+    encoder.transform(table)
+    for name in {*bound, *targets} - set(classes):
+        table.numbers(name)
+    return _Data(table, table.select(targets) if targets else None)
+
+
+def _parts(model: MLP, data: _Data) -> dict[str, _Data]:
+    held_out = model.validation_rows_
+    if held_out is None:
+        return {"training": data}
+    return {
+        "training": data.take(np.delete(np.arange(len(data.table)), held_out)),
+        "validation": data.take(held_out),
+    }
+
+
+def _report(model: MLP, scores: dict[str, dict[str, float]], out: str | None, as_json: bool) -> None:
+    layers = [model.weights_[0][0].shape[0], *(len(bias) for _, bias in model.weights_)]
+    epochs = len(model.history_["loss"])
+    if as_json:
+        summary = {
+            "layers": layers,
+            "output": model.output_,
+            "features": model.encoder_.columns,
+            "classes": model.classes_,
+            "learned": model.learned_,
+            "epochs": epochs,
+            "best_epoch": model.best_epoch_,
+            "interrupted": model.interrupted_,
+            "model": out,
+        }
+        show_json(scores | summary)
+        return
+    kept = f", and kept epoch {model.best_epoch_:,}" if model.best_epoch_ not in (None, 0, epochs) else ""
+    show(f"Trained a {'-'.join(map(str, layers))} network for {counted(epochs, 'epoch')}{kept}.")
+    for name, value in model.learned_.items():
+        show(f"Learned {name} = {figure(value)}")
+    if scores:
+        show_scores(scores)
