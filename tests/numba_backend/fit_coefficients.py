@@ -123,10 +123,11 @@ def shortest_polynomial(fit, dtype):
     grid = chebyshev_grid(*fit.interval)
     values = [fit.function(x) for x in grid]
     weights = [fit.weight(x) for x in grid] if fit.weight else [1 / abs(value) for value in values]
-    for terms in itertools.count(2):
-        coefficients, error = remez(grid, values, weights, terms)
-        if error < fit.tolerance * float(np.finfo(dtype).eps):
-            return [str(dtype(float(coefficient))) for coefficient in coefficients]
+    attempts = (remez(grid, values, weights, terms) for terms in itertools.count(2))
+    coefficients = next(
+        found for found, error in attempts if error < fit.tolerance * float(np.finfo(dtype).eps)
+    )
+    return [str(dtype(float(coefficient))) for coefficient in coefficients]
 
 
 def table_lines(dtype):

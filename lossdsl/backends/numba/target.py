@@ -1,7 +1,7 @@
 """What the CPU that Numba compiles for can do."""
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import binding as llvm
@@ -27,16 +27,23 @@ def identity() -> tuple[str, str, str]:
     return triple, name, features
 
 
+def target_machine() -> Any:
+    triple, name, features = identity()
+    # The small code model reaches constants from the instruction pointer, and spares a register for each.
+    is_small = triple.startswith("x86_64") and "linux" in triple
+    layout = {"reloc": "pic", "codemodel": "small"} if is_small else {"codemodel": "jitdefault"}
+    return llvm.Target.from_triple(triple).create_target_machine(name, features, opt=3, jit=True, **layout)
+
+
 @cache
 def target() -> Target:
-    triple, name, features = identity()
+    triple, _, features = identity()
     if not triple.startswith("x86"):
         return Target(16, has_ldexp=False)
     if "+avx512f" in features.split(","):
         return Target(64, has_ldexp=True)
     # A CPU's name implies features that only LLVM knows, so look at the code it would write.
-    machine = llvm.Target.from_triple(triple).create_target_machine(cpu=name, features=features)
-    assembly = machine.emit_assembly(llvm.parse_assembly(_PROBE))
+    assembly = target_machine().emit_assembly(llvm.parse_assembly(_PROBE))
     return Target(64 if "zmm" in assembly else 32 if "ymm" in assembly else 16, has_ldexp="zmm" in assembly)
 
 
