@@ -100,7 +100,6 @@ CASES = {
         (inf, 0.0, 0.0, inf),
         (-1.5, 1.5),
     ),
-    "sigmoid(a)": Case(lambda x: mp.sigmoid(bounded(x)), 4, (0.0, 0.5, 0.5, 1), EXP_RANGE),
     "log(a)": Case(mp.log, 2, (nan, -inf, -inf, inf), LOG_BREAKS),
     "log1p(a)": Case(mp.log1p, 2, (nan, -0.0, 0.0, inf), (-1, *(x - 1 for x in LOG_BREAKS))),
     "log1p_minus_x(a)": Case(

@@ -1,7 +1,7 @@
 """Maths on vectors, for jitted code. docs/kernels.md gives each function's error bound."""
 
 from lossdsl.backends.numba.maths.exact import absolute, floor, maximum, minimum, rint, sign, sqrt
-from lossdsl.backends.numba.maths.exponential import exp, expm1, expm1_minus_x, sigmoid
+from lossdsl.backends.numba.maths.exponential import exp, expm1, expm1_minus_x
 from lossdsl.backends.numba.maths.gamma import lgamma, lgamma_difference, polygamma
 from lossdsl.backends.numba.maths.hyperbolic import asinh, atanh, cosh, logcosh, sinh, tanh
 from lossdsl.backends.numba.maths.logarithm import log, log1p, log1p_minus_x
@@ -45,7 +45,6 @@ __all__ = [
     "polygamma",
     "power",
     "rint",
-    "sigmoid",
     "sign",
     "sin",
     "sinh",

@@ -87,9 +87,3 @@ def expm1(x: Lanes) -> Lanes:
 def expm1_minus_x(x: Lanes) -> Lanes:
     far = expm1(x) - at_most(x, saturation(x))
     return select(abs(x) < 1.5, polynomial("expm1_minus_x", x) * x * x, far)
-
-
-@routine
-def sigmoid(x: Lanes) -> Lanes:
-    decay = exp(-abs(x))
-    return select(x < 0, decay, 1) / (decay + 1)
