@@ -3,7 +3,12 @@
 from enum import IntEnum
 from math import inf
 
-from lossdsl.backends.numba.vector import load, store
+from llvmlite import ir
+from numba.core import types
+
+from lossdsl.backends.numba.vector import load, offset, store
+from lossdsl.backends.numba.vector.binding import Argument, operation
+from lossdsl.backends.numba.vector.values import INT32, call_intrinsic
 from lossdsl.models.engine.ops import Chunk, Op, call
 from lossdsl.models.engine.optimizer import Clock
 from lossdsl.models.engine.randomness import derive_key, random_below
@@ -22,6 +27,7 @@ class Status(IntEnum):
 
 _PAUSED, _, _OUT_OF_PATIENCE, _NOT_FINITE, _VALIDATION_IS_NAN = map(float, Status)
 _CANCELLED = -1.0
+_CACHED_ROWS, _LOOK_AHEAD = 1 << 18, 64
 
 
 class Progress(Record):
@@ -39,6 +45,13 @@ class Progress(Record):
     stale_epochs: int = 0
 
 
+@operation(lambda place: types.none)
+def _prefetch(place: Argument) -> None:
+    start = place.builder.bitcast(place.value, ir.IntType(8).as_pointer())
+    to_read, second_level, is_data = INT32(0), INT32(2), INT32(1)
+    call_intrinsic(place.builder, "llvm.prefetch.p0", ir.VoidType(), [start, to_read, second_level, is_data])
+
+
 class Shuffle(Op):
     """Fisher and Yates's shuffle, inside out, so that the order depends on the key alone."""
 
@@ -48,6 +61,8 @@ class Shuffle(Op):
     def run(self, chunk: Chunk) -> float:
         key, order = chunk.batch.random_key, self.order
         for row in range(self.rows):
+            if row > _CACHED_ROWS:
+                _prefetch(offset(order, random_below(key, row + _LOOK_AHEAD, row + _LOOK_AHEAD + 1)))
             other = random_below(key, row, row + 1)
             order[row] = order[other]
             order[other] = row

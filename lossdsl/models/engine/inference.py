@@ -53,4 +53,6 @@ def value_and_grad(
 ) -> tuple[float, Weights, dict[str, float]]:
     """The loss of the whole table, and its gradients by the weights and by the learned scalars."""
     plan = Plan(network, problem, problem.rows, gradient_scale=1.0)
-    return _run(plan, threads), *network.unpack(plan.gradients[0])
+    value = _run(plan, threads)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return value, *network.unpack(plan.gradients.sum(axis=0))

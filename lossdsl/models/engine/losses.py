@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba.core import types
 
-from lossdsl.backends.numba.vector import lane_sum, load, offset, splat, store
+from lossdsl.backends.numba.vector import lane_sum, load, splat, store
 from lossdsl.backends.numba.vector.binding import Argument, lanewise, operation
 from lossdsl.backends.numba.vector.values import Lanes
 from lossdsl.models.engine.layout import Array, address, aligned_zeros
@@ -121,27 +121,17 @@ class AddGradient(Op):
         return 0.0
 
 
-class SumParts(Op):
-    """Adds the gradients of the batch's parts, in order, into the first. The chunk is of parameters.
+class CheckGradient(Op):
+    """After a part's last chunk, returns NaN if its gradient is NaN or too large to add up and square."""
 
-    With `checks`, it returns NaN if the sum is NaN or its square overflows, as an optimiser's would.
-    """
-
-    gradients: Floats
-    stride: int
-    part_rows: int
-    checks: int
+    size: int
+    parts: int
 
     def run(self, chunk: Chunk) -> float:
-        rows, largest = chunk.batch.rows, splat(self.dtype, 0)
-        for index in range(chunk.start, chunk.start + chunk.size, self.lanes):
-            part, total = self.gradients, load(self.gradients, index)
-            if rows > self.part_rows:
-                covered = self.part_rows
-                while covered < rows:
-                    part = offset(part, self.stride)
-                    total += load(part, index)
-                    covered += self.part_rows
-                store(self.gradients, index, total)
-            largest = _larger_size(largest, total)
-        return lane_sum(largest * largest * 0) if self.checks else 0.0
+        if not chunk.is_last:
+            return 0.0
+        gradient, largest = chunk.gradient, splat(self.dtype, 0)
+        for index in range(0, self.size, self.lanes):
+            largest = _larger_size(largest, load(gradient, index))
+        largest *= self.parts
+        return lane_sum(largest * largest * 0)

@@ -40,6 +40,7 @@ class Chunk(Record):
     """The sum over the chunks of this part."""
     is_first: int = 0
     """Whether `gradient` is still left over from the last step."""
+    is_last: int = 0
 
 
 class Op(Record):

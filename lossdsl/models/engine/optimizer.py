@@ -59,7 +59,10 @@ class Update(Op):
     rule: int
     clock: Clock
     parameters: Floats
-    gradient: Floats
+    gradients: Floats
+    """One for each `part_rows` rows of the batch, added in order."""
+    gradient_stride: int
+    part_rows: int
     first_moment: Floats
     second_moment: Floats
     momentum: float
@@ -79,8 +82,11 @@ class Update(Op):
             memory, momentum, intake = _BETA_2, _BETA_1, 1 - _BETA_1
         start = chunk.start if chunk.start > self.start else self.start
         stop = chunk.start + chunk.size if chunk.start + chunk.size < self.stop else self.stop
+        parts = (chunk.batch.rows + self.part_rows - 1) // self.part_rows
         for index in range(start, stop, self.lanes):
-            weight, gradient = load(self.parameters, index), load(self.gradient, index)
+            weight, gradient = load(self.parameters, index), load(self.gradients, index)
+            for part in range(1, parts):
+                gradient += load(self.gradients, part * self.gradient_stride + index)
             unit = splat(self.dtype, 1)
             if self.is_learned:
                 unit = load(self.scales, index - self.start)
@@ -144,7 +150,7 @@ class Optimizer:
         self.clock = Clock(**state["clock"])
         self.moments = [self.network.pack(*unpacked) for unpacked in state["moments"]]
 
-    def updates(self, gradient: Array) -> list[Op]:
+    def updates(self, gradients: Array, part_rows: int) -> list[Op]:
         network = self.network
         scales = network.pack([], network.learned_scale)[network.learned_start :].copy()
         ranges = [(0, network.learned_start, False), (network.learned_start, network.size, True)]
@@ -154,7 +160,9 @@ class Optimizer:
                 rule=self.rule,
                 clock=self.clock,
                 parameters=network.parameters,
-                gradient=gradient,
+                gradients=gradients,
+                gradient_stride=gradients.shape[1],
+                part_rows=part_rows,
                 first_moment=self.moments[0],
                 second_moment=self.moments[1],
                 momentum=self.momentum,

@@ -5,7 +5,7 @@ from dataclasses import replace
 from lossdsl.models.engine.formula import Formula
 from lossdsl.models.engine.layers import Layers
 from lossdsl.models.engine.layout import padded_lines
-from lossdsl.models.engine.losses import Loss, SumParts, TotalWeight
+from lossdsl.models.engine.losses import CheckGradient, Loss, TotalWeight
 from lossdsl.models.engine.network import Network
 from lossdsl.models.engine.ops import Op
 from lossdsl.models.engine.problem import Problem
@@ -42,21 +42,15 @@ class Plan:
         self.gradients = padded_lines(self.cut.parts, network.size * self.has_gradient, network.dtype)
 
     def build(self, team: Team, checks: bool = False) -> Op:
-        """An op that returns the batch's loss and leaves its gradient in `gradients[0]`.
+        """An op that returns the batch's loss and leaves each part's gradient in `gradients`.
 
         With `checks`, the loss is NaN if the gradient isn't fit for an optimiser.
         """
         dtype, stages = self.network.dtype, self.formula.penalties()
-        stages += self._around_loss(team) if self.spans_batch else [self._in_one_pass(team)]
-        if self.has_gradient:
-            total = SumParts(
-                dtype=dtype,
-                gradients=self.gradients,
-                stride=self.gradients.shape[1],
-                part_rows=self.cut.part_size,
-                checks=checks,
-            )
-            stages.append(team.stage(self.cut.of_parameters(self.network), [[total]]))
+        last: list[Op] = []
+        if checks:
+            last.append(CheckGradient(dtype=dtype, size=self.network.size, parts=self.cut.parts))
+        stages += self._around_loss(team, last) if self.spans_batch else [self._in_one_pass(team, last)]
         weights = self.formula.row_inputs.get("sample_weight")
         return Stages(
             dtype=dtype,
@@ -66,7 +60,7 @@ class Plan:
             total_weight=None if weights is None else TotalWeight(dtype=dtype, weights=weights),
         )
 
-    def _in_one_pass(self, team: Team) -> Op:
+    def _in_one_pass(self, team: Team, last: list[Op]) -> Op:
         programs = []
         for _ in range(team.workers_for(self.cut)):
             streams, loss = self._streams(), self.formula.loss(self.cut.chunk_size)
@@ -74,10 +68,10 @@ class Plan:
             if self.has_gradient:
                 program += self._backward(streams, loss)
                 program += self.formula.scalar_gradients(loss, self.gradient_scale)
-            programs.append(program)
+            programs.append(program + last)
         return team.stage(self.cut, programs, self.gradients)
 
-    def _around_loss(self, team: Team) -> list[Op]:
+    def _around_loss(self, team: Team, last: list[Op]) -> list[Op]:
         """A batch-level loss needs all scores at once. A second forward pass spares keeping activations."""
         loss, whole = self.formula.loss(self.rows), Cut.whole(self.rows)
         workers = [self._streams() for _ in range(team.workers_for(self.cut))]
@@ -87,10 +81,10 @@ class Plan:
             programs = []
             for streams in workers:
                 again = [op for layers in streams.values() for op in layers.forward(True)]
-                programs.append(again + self._backward(streams, loss))
+                programs.append(again + self._backward(streams, loss) + last)
             stages.append(team.stage(self.cut, programs, self.gradients))
             if scalars := self.formula.scalar_gradients(loss, self.gradient_scale):
-                stages.append(team.stage(whole, [scalars], self.gradients))
+                stages.append(team.stage(whole, [scalars + last], self.gradients))
         return stages
 
     def _streams(self) -> dict[str, Layers]:

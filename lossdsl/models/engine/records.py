@@ -54,7 +54,7 @@ class _Field:
 
     def numba_type(self, element: Any) -> Any:
         origin, arguments = get_origin(self.annotation), get_args(self.annotation)
-        if origin is Annotated:
+        if hasattr(self.annotation, "__metadata__"):
             return types.CPointer(element if isinstance(arguments[1], str) else arguments[1])
         if origin is list:
             return types.CPointer(RecordType(arguments[0], element))
@@ -126,32 +126,34 @@ def _model(manager: Any, numba_type: RecordType) -> Any:
     return models.PrimitiveModel(manager, numba_type, ir.IntType(64).as_pointer())
 
 
-def _field_address(context: Any, builder: Any, numba_type: RecordType, record: Any, name: str) -> Any:
-    word = builder.gep(record, [ir.IntType(64)(numba_type.record.fields[name].index)])
-    return builder.bitcast(word, context.get_value_type(numba_type.attribute(name)).as_pointer())
-
-
-def _get(context: Any, builder: Any, numba_type: RecordType, record: Any, name: str) -> Any:
-    if name == "dtype":
-        return context.get_dummy_value()
-    if name == "lanes":
-        return context.get_constant(types.intp, numba_type.attribute(name).literal_value)
-    value = builder.load(_field_address(context, builder, numba_type, record, name))
-    if numba_type.record.is_constant:
-        value.set_metadata("invariant.load", builder.module.add_metadata([]))
-    return value
+def field_address(record: Argument, name: str) -> Any:
+    word = record.builder.gep(record.value, [ir.IntType(64)(record.type.record.fields[name].index)])
+    return record.builder.bitcast(
+        word, record.context.get_value_type(record.type.attribute(name)).as_pointer()
+    )
 
 
 def read_field(record: Argument, name: str) -> Argument:
     """`record.name`, for an operation that is being lowered."""
-    value = _get(record.context, record.builder, record.type, record.value, name)
-    return Argument(record.context, record.builder, record.type.attribute(name), value)
+    context, builder, numba_type = record.context, record.builder, record.type.attribute(name)
+    if name == "dtype":
+        value = context.get_dummy_value()
+    elif name == "lanes":
+        value = context.get_constant(types.intp, numba_type.literal_value)
+    else:
+        value = builder.load(field_address(record, name))
+        if record.type.record.is_constant:
+            value.set_metadata("invariant.load", builder.module.add_metadata([]))
+    return Argument(context, builder, numba_type, value)
+
+
+def _get(context: Any, builder: Any, numba_type: RecordType, record: Any, name: str) -> Any:
+    return read_field(Argument(context, builder, numba_type, record), name).value
 
 
 def _set(context: Any, builder: Any, call: Any, arguments: Any, name: str) -> None:
-    (numba_type, value_type), (record, value) = call.args, arguments
-    value = context.cast(builder, value, value_type, numba_type.attribute(name))
-    builder.store(value, _field_address(context, builder, numba_type, record, name))
+    record, value = (Argument(context, builder, *pair) for pair in zip(call.args, arguments, strict=True))
+    builder.store(value.cast(record.type.attribute(name)), field_address(record, name))
 
 
 class _Attributes(AttributeTemplate):  # type: ignore[misc]

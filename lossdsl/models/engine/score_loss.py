@@ -41,7 +41,7 @@ class ScoreLoss:
     def __call__(
         self, scores: ArrayLike, learned: Mapping[str, float]
     ) -> tuple[float, Array, Array, dict[str, float]]:
-        """The loss, the sums over the rows of its gradient and of that gradient's size, and by each scalar."""
+        """The loss, the rows' gradients summed as they are and by size, and each scalar's gradient."""
         used = self._network.learned_at
         with np.errstate(over="ignore", invalid="ignore"):
             self._network.learned = {name: learned[name] for name in used}

@@ -31,6 +31,7 @@ class Part(Op):
         # Stages over parameters are short, and half an update would spoil the weights.
         while left > 0 and not (batch.is_cancelled and self.size == 0):
             chunk.start, chunk.size = start, left if left < self.chunk_size else self.chunk_size
+            chunk.is_last = left <= self.chunk_size
             for index in range(self.op_count):
                 total += call(ops[index], chunk)
             chunk.is_first = 0

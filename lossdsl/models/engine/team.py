@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from lossdsl.models.engine.layout import Array, aligned_zeros, round_up
+from lossdsl.models.engine.layout import Array, round_up
 from lossdsl.models.engine.network import Network
 from lossdsl.models.engine.ops import Batch, Chunk, Op
 from lossdsl.models.engine.stages import Part
-from lossdsl.models.engine.threads import DISMISSED, SPACING, Board, Help, Lead, Share, yield_address
+from lossdsl.models.engine.threads import DISMISSED, Board, Help, Lead, Post, Share, Task, yield_address
 from lossdsl.models.engine.tiles import WIDEST
 
 MOST_PARTS = 32
@@ -27,6 +27,7 @@ _WORK_OF_A_ROW = 16
 
 _LEAST_PART_VECTORS = 2
 _GOOD_PART_VECTORS = 8
+_LEAST_PART_PARAMETERS = 1024
 _CHUNK_BYTES = 32 << 10
 _PROGRESS_SECONDS = 0.1
 
@@ -39,10 +40,7 @@ def forward_work(network: Network, rows: int) -> float:
 
 @dataclass(frozen=True)
 class Cut:
-    """A range in parts, which threads share, and each part in chunks, which fit the cache.
-
-    It never depends on the number of threads, and so no result does.
-    """
+    """A range in parts, which threads share, and each part in chunks, which fit the cache."""
 
     parts: int
     part_size: int
@@ -56,20 +54,26 @@ class Cut:
 
     @classmethod
     def of_rows(cls, network: Network, rows: int, work: float) -> "Cut":
-        """Each part has a gradient of its own to add up, so more than two only pay when they are long."""
+        """This never depends on the number of threads, and so no result does.
+
+        Each part has a gradient of its own to add up, so more than two only pay when they are long.
+        """
         lanes, tile = network.lanes, WIDEST * network.lanes
         parts = 2 if rows >= 2 * _LEAST_PART_VECTORS * lanes and work >= 2 * _WORK_FOR_A_PART else 1
         while 2 * parts <= min(MOST_PARTS, work / _WORK_FOR_A_PART, rows / (_GOOD_PART_VECTORS * lanes)):
             parts *= 2
         part_size = round_up(-(-rows // parts), lanes)
         fitting = _CHUNK_BYTES // (sum(network.widths) * network.dtype.itemsize) // tile * tile
-        chunk_size = min(part_size, max(fitting, _GOOD_PART_VECTORS * lanes))
+        # Each chunk reads all weights and adds to their gradient, which large networks want to do seldom.
+        least = tile if network.parameters.nbytes < 2 * _CHUNK_BYTES else _GOOD_PART_VECTORS * lanes
+        chunk_size = min(part_size, max(fitting, least))
         return cls(-(-rows // part_size), part_size, chunk_size)
 
-    def of_parameters(self, network: Network) -> "Cut":
-        """The parameters, in no more parts than this cut of the rows has."""
-        part_size = round_up(-(-network.size // self.parts), 2 * network.lanes)
-        return Cut(-(-network.size // part_size), part_size, part_size, network.size)
+    @classmethod
+    def of_parameters(cls, network: Network, workers: int) -> "Cut":
+        parts = max(1, min(workers, network.size // _LEAST_PART_PARAMETERS))
+        part_size = round_up(-(-network.size // parts), 2 * network.lanes)
+        return cls(-(-network.size // part_size), part_size, part_size, network.size)
 
 
 def _cores() -> int:
@@ -86,16 +90,13 @@ class Team:
         self._chunks = [Chunk(batch=self.batch, worker=worker) for worker in range(self.workers)]
 
     @cached_property
+    def _board(self) -> Board:
+        post, tasks = Post(), [Task() for _ in range(MOST_PARTS)]
+        return Board(workers=self.workers, give_way=yield_address(), post=post, tasks=tasks)
+
+    @cached_property
     def _share(self) -> Share:
-        board = Board(
-            workers=self.workers,
-            give_way=yield_address(),
-            ticket=aligned_zeros(1, np.int64),
-            claimed=aligned_zeros(MOST_PARTS * SPACING, np.int64),
-            finished=aligned_zeros(MOST_PARTS * SPACING, np.int64),
-            results=aligned_zeros(MOST_PARTS * SPACING, np.float64),
-        )
-        return Share(dtype=self.dtype, board=board)
+        return Share(dtype=self.dtype, board=self._board)
 
     def workers_for(self, cut: Cut) -> int:
         return self.workers if cut.parts > 1 else 1
@@ -117,11 +118,10 @@ class Team:
         )
         if cut.parts == 1:
             return part
-        share = self._share
         return Lead(
             dtype=self.dtype,
-            board=share.board,
-            share=share,
+            board=self._board,
+            share=self._share,
             work=part,
             size=cut.size,
             part_size=cut.part_size,
@@ -147,8 +147,8 @@ class Team:
 
         try:
             if self.workers > 1 and work > _WORK_TO_START_THREADS:
-                self._share.board.ticket[0] = 0
-                helper = Help(dtype=self.dtype, board=self._share.board, share=self._share)
+                self._board.post.ticket = 0
+                helper = Help(dtype=self.dtype, board=self._board, share=self._share)
                 for chunk in self._chunks[1:]:
                     start(helper.launch, chunk)
             if work < _WORK_TO_STAY_INTERRUPTIBLE:
@@ -167,4 +167,4 @@ class Team:
 
     def _dismiss(self) -> None:
         if self.workers > 1:
-            self._share.board.ticket[0] = DISMISSED
+            self._board.post.ticket = DISMISSED

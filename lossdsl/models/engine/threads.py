@@ -7,14 +7,10 @@ from typing import Any
 from llvmlite import ir
 from numba.core import types
 
-from lossdsl.backends.numba.vector import offset
 from lossdsl.backends.numba.vector.binding import Argument, operation
-from lossdsl.models.engine.layout import CACHE_LINE
 from lossdsl.models.engine.ops import Chunk, Op, call
-from lossdsl.models.engine.records import Doubles, Record, Words
+from lossdsl.models.engine.records import Record, field_address
 
-SPACING = CACHE_LINE // 8
-"""Words between two values that different threads write."""
 DISMISSED = -1
 
 _PART_BITS = 16
@@ -30,20 +26,24 @@ def yield_address() -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
-@operation(lambda word: types.int64)
-def _read(word: Argument) -> Any:
-    return word.builder.load_atomic(word.value, "acquire", 8)
+def _word(record: Argument, name: Argument) -> Any:
+    return field_address(record, name.type.literal_value)
 
 
-@operation(lambda word, value: types.none)
-def _publish(word: Argument, value: Argument) -> None:
-    word.builder.store_atomic(value.index, word.value, "release", 8)
+@operation(lambda record, name: types.int64)
+def _read(record: Argument, name: Argument) -> Any:
+    return record.builder.load_atomic(_word(record, name), "acquire", 8)
 
 
-@operation(lambda word, value: types.int64)
-def _raise_to(word: Argument, value: Argument) -> Any:
+@operation(lambda record, name, value: types.none)
+def _publish(record: Argument, name: Argument, value: Argument) -> None:
+    record.builder.store_atomic(value.index, _word(record, name), "release", 8)
+
+
+@operation(lambda record, name, value: types.int64)
+def _raise_to(record: Argument, name: Argument, value: Argument) -> Any:
     """Returns the old value."""
-    return word.builder.atomic_rmw("max", word.value, value.index, "acq_rel")
+    return record.builder.atomic_rmw("max", _word(record, name), value.index, "acq_rel")
 
 
 @operation(lambda give_way, spins: types.int64)
@@ -56,18 +56,28 @@ def _wait(give_way: Argument, spins: Argument) -> Any:
     return builder.add(spins.index, spins.index.type(1))
 
 
-class Board(Record):
-    """Where the leading thread posts work. A ticket is a serial number followed by the number of parts."""
+# Moving a cache line between cores can take 200 ns, so what changes together shares a record.
+class Post(Record):
+    """The current stage. A ticket is a serial number followed by the number of parts."""
 
-    workers: int
-    give_way: int
-    ticket: Words
+    ticket: int = 0
     serial: int = 0
     work: Op | None = None
-    claimed: Words
-    """For each part, the last ticket that it was taken for."""
-    finished: Words
-    results: Doubles
+
+
+class Task(Record):
+    """One part of the current stage, with the last tickets that it was claimed and finished for."""
+
+    claimed: int = 0
+    finished: int = 0
+    result: float = 0.0
+
+
+class Board(Record):
+    workers: int
+    give_way: int
+    post: Post
+    tasks: list[Task]
 
 
 class Share(Op):
@@ -88,11 +98,12 @@ class Share(Op):
             # Others' parts are taken from the far end, to meet their owners last.
             part = first + turn if turn < own else first - 1 - (turn - own)
             part += parts if part < 0 else 0
-            claim = offset(board.claimed, part * SPACING)
-            if _read(claim) < ticket and _raise_to(claim, ticket) < ticket:
+            task = board.tasks[part]
+            may_be_free = turn < own or _read(task, "claimed") < ticket
+            if may_be_free and _raise_to(task, "claimed", ticket) < ticket:
                 chunk.part = part
-                board.results[part * SPACING] = call(board.work, chunk)
-                _publish(offset(board.finished, part * SPACING), ticket)
+                task.result = call(board.post.work, chunk)
+                _publish(task, "finished", ticket)
         return 0.0
 
 
@@ -107,19 +118,19 @@ class Lead(Op):
     part_size: int
 
     def run(self, chunk: Chunk) -> float:
-        board = self.board
+        board, post = self.board, self.board.post
         parts = ((self.size or chunk.batch.rows) + self.part_size - 1) // self.part_size
-        board.serial += 1
-        ticket = board.serial << _PART_BITS | parts
-        board.work = self.work
-        _publish(board.ticket, ticket)
+        post.serial += 1
+        ticket = post.serial << _PART_BITS | parts
+        post.work = self.work
+        _publish(post, "ticket", ticket)
         chunk.part = ticket
         call(self.share, chunk)
         total, spins = 0.0, 0
         for part in range(parts):
-            while _read(offset(board.finished, part * SPACING)) != ticket:
+            while _read(board.tasks[part], "finished") != ticket:
                 spins = _wait(board.give_way, spins)
-            total += board.results[part * SPACING]
+            total += board.tasks[part].result
         return total
 
 
@@ -130,10 +141,10 @@ class Help(Op):
     share: Op
 
     def run(self, chunk: Chunk) -> float:
-        posted, give_way = self.board.ticket, self.board.give_way
+        post, give_way = self.board.post, self.board.give_way
         seen = spins = 0
         while seen != DISMISSED:
-            ticket = _read(posted)
+            ticket = _read(post, "ticket")
             if ticket == seen:
                 spins = _wait(give_way, spins)
             elif ticket != DISMISSED:

@@ -9,7 +9,7 @@ from lossdsl.models.engine.epochs import Epochs, Progress, Shuffle, Status, Vali
 from lossdsl.models.engine.optimizer import Optimizer, Tick
 from lossdsl.models.engine.plan import Plan
 from lossdsl.models.engine.problem import Problem
-from lossdsl.models.engine.team import Team
+from lossdsl.models.engine.team import Cut, Team
 
 _MOST_ROWS = 2**32 - 1
 _WORK_OF_A_STEP, _WORK_OF_A_PARAMETER = 1000, 2
@@ -74,7 +74,9 @@ class Trainer:
             )
         shuffles = shuffle and batch_size < rows
         team.batch.order = order = np.zeros(rows if shuffles else 0, np.uint32)
-        update = team.stage(plan.cut.of_parameters(network), [optimizer.updates(plan.gradients[0])])
+        update = team.stage(
+            Cut.of_parameters(network, team.workers), [optimizer.updates(plan.gradients, plan.cut.part_size)]
+        )
         self._epochs = Epochs(
             dtype=dtype,
             progress=self._progress,
