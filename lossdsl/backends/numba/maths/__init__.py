@@ -1,8 +1,8 @@
 """Maths on vectors, for jitted code. docs/kernels.md gives each function's error bound."""
 
-from lossdsl.backends.numba.maths.exact import absolute, floor, maximum, minimum, rint, sign, sqrt
+from lossdsl.backends.numba.maths.exact import absolute, floor, maximum, minimum, rint, rounded, sign, sqrt
 from lossdsl.backends.numba.maths.exponential import exp, expm1, expm1_minus_x
-from lossdsl.backends.numba.maths.gamma import lgamma, lgamma_difference, polygamma
+from lossdsl.backends.numba.maths.gamma import lgamma, lgamma_difference, polygamma, polygamma_difference
 from lossdsl.backends.numba.maths.hyperbolic import asinh, atanh, cosh, logcosh, sinh, tanh
 from lossdsl.backends.numba.maths.logarithm import log, log1p, log1p_minus_x
 from lossdsl.backends.numba.maths.normal import (
@@ -43,8 +43,10 @@ __all__ = [
     "normal_hazard",
     "normal_hazard_excess",
     "polygamma",
+    "polygamma_difference",
     "power",
     "rint",
+    "rounded",
     "sign",
     "sin",
     "sinh",

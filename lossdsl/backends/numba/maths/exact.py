@@ -42,3 +42,9 @@ def maximum(a: Lanes, b: Lanes) -> Lanes:
 def minimum(a: Lanes, b: Lanes) -> Lanes:
     """NaN if either is. One instruction when `b` is a constant."""
     return select(b.is_nan(), b, select(b < a, b, a))
+
+
+@lanewise
+def rounded(x: Lanes) -> Lanes:
+    """`x` itself. A product is rounded here, and not fused into a sum that uses it."""
+    return x.intrinsic("arithmetic.fence")

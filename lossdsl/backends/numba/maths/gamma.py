@@ -19,7 +19,7 @@ from lossdsl.backends.numba.maths.toolkit import (
     short_pieces,
 )
 from lossdsl.backends.numba.maths.trigonometric import sin_cos_pi
-from lossdsl.backends.numba.vector.binding import Argument, common_vector, operation
+from lossdsl.backends.numba.vector.binding import Argument, common_lanes, common_vector, operation
 from lossdsl.backends.numba.vector.values import Lanes, multiply_add, select
 
 # The asymptotic series are fitted from here on.
@@ -126,22 +126,25 @@ def polygamma(order: Argument, x: Argument) -> Lanes:
     return inline_or_call(f"polygamma{n}", partial(_polygamma, n), x.lanes)
 
 
-def _stirling_slope(u: Lanes, v: Lanes) -> Lanes:
-    """(S(u) - S(v)) / (u - v) for Stirling's series S(u) = u P(u^2), without subtracting."""
-    *terms, last = coefficients("stirling", u)
+def _tail_slope(series: str, power: int, u: Lanes, v: Lanes) -> Lanes:
+    """(S(u) - S(v)) / (u - v) for a series S(u) = u^power P(u^2), without subtracting."""
+    *terms, last = coefficients(series, u)
     u_square, v_square = u * u, v * v
     value, slope = u.like(last), u.like(0)
     for term in reversed(terms):
         slope = multiply_add(slope, v_square, value)
         value = multiply_add(value, u_square, term)
-    return multiply_add(slope, v * (u + v), value)
+    slope = slope * (u + v)
+    for _ in range(power):
+        slope, value = multiply_add(slope, v, value), value * u
+    return slope
 
 
 def _large_lgamma_rise(x: Lanes, d: Lanes) -> Lanes:
     """lgamma(x + d) - lgamma(x) for large x and d >= 0: Stirling's formula, differenced term by term."""
     ratio, after = d / x, 1 / (x + d)
     growth = select(ratio < float(x.limits.tiny), d, (x - 0.5) * log1p(ratio))
-    series = _stirling_slope(after, 1 / x) * ratio * after
+    series = _tail_slope("stirling", 1, after, 1 / x) * ratio * after
     return multiply_add(d, log(x + d) - 1, growth) - series
 
 
@@ -157,3 +160,28 @@ def lgamma_difference(x: Lanes, d: Lanes) -> Lanes:
     result = _large_lgamma_rise(start + _LARGE, rise) - log1p(product_less_one)
     ordinary = (start > 0) & (product_less_one < math.inf)
     return patch(select(d < 0, -result, result), ~ordinary, lambda: lgamma(x + d) - lgamma(x))
+
+
+def _polygamma_difference(order: int, x: Lanes, d: Lanes) -> Lanes:
+    start, rise = select(d < 0, x + d, x), abs(d)
+    total = x.like(0)
+    for k in range(_LARGE + 1):
+        u, v = 1 / (start + k), 1 / (start + k + rise)
+        gap = rise * v * u  # u - v
+        if k < _LARGE:
+            total = total + (gap if order == 0 else -gap * (u + v))
+        elif order == 0:
+            total = total + log1p(rise * u) + gap * (0.5 + _tail_slope("digamma_tail", 2, u, v))
+        else:
+            total = total - gap * (1 + (u + v) * 0.5 + _tail_slope("polygamma1_tail", 3, u, v))
+    ordinary = (start > 0) & (abs(total) < math.inf)
+    return patch(
+        select(d < 0, -total, total), ~ordinary, lambda: _polygamma(order, x + d) - _polygamma(order, x)
+    )
+
+
+@operation(lambda order, x, d: common_vector(x, d) if isinstance(order, types.IntegerLiteral) else None)
+def polygamma_difference(order: Argument, x: Argument, d: Argument) -> Lanes:
+    """polygamma(order, x + d) - polygamma(order, x), for a literal order of 0 or 1."""
+    n = order.type.literal_value
+    return inline_or_call(f"polygamma{n}_difference", partial(_polygamma_difference, n), *common_lanes(x, d))

@@ -1,0 +1,148 @@
+"""Keeps `1 - p` accurate where p is near 1, for any p that has an accurate complement.
+
+With down + up = 1, a sum A + B*up + C*down is also (A + B)*up + (A + C)*down. There, what cancels is
+among the coefficients, where it cancels exactly.
+"""
+
+from typing import NamedTuple
+
+from lossdsl.functions import FUNCTIONS, applied
+from lossdsl.ir import ONE, OUTPUTS, ZERO, F, Node, input_names
+from lossdsl.passes.algebra import base_and_exponent, coefficient, factors, terms
+from lossdsl.passes.facts import bounds, keeps_hazards
+from lossdsl.passes.polynomials import collapsed
+from lossdsl.passes.simplify import simplify
+
+_LEVELS = 4  # of sums and products to look through
+_MOST_CANDIDATES = 4
+_CHOICES = ("where", "min", "max")
+
+
+class _Ends(NamedTuple):
+    low: float
+    high: float
+    down: Node
+    up: Node
+
+
+def _ends(node: Node) -> _Ends | None:
+    if field := FUNCTIONS[node.op].ends:
+        low, high, down, up = applied(field, node)
+        return _Ends(low, high, simplify(down), simplify(up))
+    if node.op in ("take", "slice") and (inner := _ends(node.args[0])):
+        return _Ends(inner.low, inner.high, *(node.with_args([x, *node.args[1:]]) for x in inner[2:]))
+    if node.op == "sum" and node.value is OUTPUTS:  # as in sum(label*p), the true class's probability
+        for factor in factors(node.args[0]):
+            if factor.op == "softmax" and (inner := _ends(factor)):
+                weight = simplify(node.args[0] / factor)
+                return _Ends(
+                    0,
+                    1,
+                    simplify(
+                        1 - F.sum(F.spread(weight, value=factor.shape.width)) + F.sum(weight * inner.down)
+                    ),
+                    node,
+                )
+    return None
+
+
+def _peeled(node: Node) -> tuple[Node, ...]:
+    """The factors of a product, with x^2 as x*x."""
+    base, exponent = base_and_exponent(node)
+    return (
+        (base, simplify(base ** (exponent - 1)))
+        if exponent in (2, 3) and base.op not in ("add", "mul")
+        else factors(node)
+    )
+
+
+def _candidates(node: Node, levels: int = _LEVELS) -> list[Node]:
+    """What `node` is linear in, among the functions with a complement and the choices."""
+    if node.op in _CHOICES or _ends(node):
+        return [node]
+    parts = node.args if node.op == "add" else _peeled(node)
+    if not levels or len(parts) == 1:
+        return []
+    return list(dict.fromkeys(found for part in parts for found in _candidates(part, levels - 1)))
+
+
+def _linear_parts(node: Node, pivot: Node, levels: int = _LEVELS) -> tuple[Node, Node, Node]:
+    """(A, B, C). For a choice, B is its coefficient; else B and C are those of its `up` and `down`."""
+    own, pair = _ends(node), _ends(pivot)
+    if pair is None and node is pivot:
+        return ZERO, ONE, ZERO
+    if own and pair and own.up in (pair.up, pair.down):
+        high, low = ONE * own.high, ONE * own.low
+        return (ZERO, high, low) if own.up is pair.up else (ZERO, low, high)
+    if levels and node.op == "add":
+        (a1, b1, c1), (a2, b2, c2) = (_linear_parts(arg, pivot, levels - 1) for arg in node.args)
+        if any(part is not ZERO for part in (b1, c1, b2, c2)):
+            return a1 + a2, b1 + b2, c1 + c2
+    elif levels and len(parts := _peeled(node)) > 1:
+        for place, factor in enumerate(parts):
+            a, b, c = _linear_parts(factor, pivot, levels - 1)
+            if b is not ZERO or c is not ZERO:
+                others = Node("mul", ONE, *parts[:place], *parts[place + 1 :])
+                return others * a, others * b, others * c
+    return node, ZERO, ZERO
+
+
+def _sum(a: Node, b: Node, depth: int) -> tuple[Node, bool]:
+    """a + b, and whether something in it cancelled."""
+    if b is ZERO:
+        return a, False
+    if a.op == b.op == "const":
+        total = simplify(a + b)
+        return total, abs(total.value) < abs(a.value) / 16
+    plain = simplify(a + b)
+    total = simplify(collapsed(plain))
+    count = [len(terms(x) or ()) for x in (total, a, b)]
+    better = complemented(total, depth=depth - 1) if depth else total
+    return better, count[0] < count[1] + count[2] or better is not total
+
+
+def complemented(node: Node, *, eager: bool = False, depth: int = 2) -> Node:
+    """An `eager` call, for the argument of a log, also splits tanh and erf when no term cancels at once."""
+    number, rest = coefficient(node)
+    candidates = _candidates(rest) if rest.op == "add" else []
+    for pivot in candidates if len(candidates) <= _MOST_CANDIDATES else ():
+        a, b, c = map(simplify, _linear_parts(rest, pivot))
+        if a is ZERO or min((bounds(a) * bounds(x)).low for x in (b, c)) >= 0:
+            continue
+        if pair := _ends(pivot):
+            (at_up, up_cancels), (at_down, down_cancels) = _sum(a, b, depth), _sum(a, c, depth)
+            data = input_names(a) | input_names(b) | input_names(c)
+            may_cancel = (
+                bool(data)
+                and not data & input_names(pivot)
+                and (eager or pair.low == 0)
+                and pivot.op != "sum"
+            )
+            new = at_up * pair.up + at_down * pair.down if up_cancels or down_cancels or may_cancel else None
+        else:
+            new = _into_branches(pivot, a, b, depth)
+        if new is not None and keeps_hazards(node, result := simplify(number * new)):
+            return result
+    return node
+
+
+def _into_branches(choice: Node, a: Node, b: Node, depth: int) -> Node | None:
+    """a + b*choice as a choice between sums, if a complement turns up in one of them."""
+    branches = choice.args[choice.op == "where" :]
+    if (choice.op != "where" and b.op != "const") or not any(map(_holds_complement, branches)):
+        return None
+    sums, cancels = zip(*(_sum(a, simplify(b * branch), depth) for branch in branches), strict=True)
+    if not any(cancel and branch.op != "const" for cancel, branch in zip(cancels, branches, strict=True)):
+        return None
+    if choice.op == "where":
+        return F.where(choice.args[0], *sums)
+    return Node(choice.op if b.value > 0 else {"min": "max", "max": "min"}[choice.op], *sums)
+
+
+def _holds_complement(node: Node, levels: int = 2) -> bool:
+    """Whether this is, or chooses, a probability or one minus something."""
+    if node.op in _CHOICES:
+        return levels > 0 and any(_holds_complement(arg, levels - 1) for arg in node.args)
+    return bool(_candidates(node)) or any(
+        rest is ONE for _, rest in (terms(node) or ()) if node.op != "const"
+    )

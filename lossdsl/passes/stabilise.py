@@ -1,0 +1,98 @@
+"""Rewrites against overflow and underflow. They come before differentiation, which so inherits them."""
+
+from functools import reduce
+from operator import and_, mul
+
+from lossdsl.ir import ONE, SCALAR, F, Node, bottom_up, rebuilt, walk
+from lossdsl.passes.algebra import coefficient, factors
+from lossdsl.passes.complements import complemented
+from lossdsl.passes.exponentials import logarithm, split
+from lossdsl.passes.extents import extent, is_plain_sum, may_overflow_apart
+from lossdsl.passes.facts import constant_exponent, keeps_hazards
+from lossdsl.passes.identities import shortened
+from lossdsl.passes.polynomials import over_common_denominator
+from lossdsl.passes.simplify import simplify
+
+_SUMS = ("add", "sum", "cumsum")
+
+
+def stabilise(*roots: Node) -> list[Node]:
+    """Where a sum's form depends on the signs of scalars, as in k + exp(x), the usual signs get a branch."""
+    general = [_stable(simplify(root)) for root in roots]
+    scalars = _scalars_in_mixtures(general)
+    if scalars:
+        assumed = rebuilt(roots, lambda node: F.positive(node) if node in scalars else node)
+        usual = [_stable(simplify(assumed[root])) for root in roots]
+        if not _mixtures(usual):
+            all_positive = reduce(and_, [scalar > 0 for scalar in scalars])
+            return [simplify(F.where(all_positive, *pair)) for pair in zip(usual, general, strict=True)]
+    return general
+
+
+def _mixtures(roots: list[Node]) -> list[Node]:
+    return [node for node in walk(*roots) if any(factor.op == "mixture_exp" for factor in node.args)]
+
+
+def _scalars_in_mixtures(roots: list[Node]) -> list[Node]:
+    choices = [factor for product in _mixtures(roots) for factor in product.args if factor.op == "where"]
+    coefficients = walk(*(branch for choice in choices for branch in choice.args[1:]))
+    return [node for node in coefficients if node.op == "input" and node.shape == SCALAR]
+
+
+def _stable(root: Node) -> Node:
+    return merge_exponentials(_logs_and_complements(root))
+
+
+@bottom_up()
+def _logs_and_complements(original: Node) -> Node:
+    node = simplify(original.with_args(map(_logs_and_complements, original.args)))
+    if original.op == "log" and node.op == "log":
+        return logarithm(_eagerly_complemented(node.args[0]))
+    number, rest = coefficient(node)
+    if original.op == "add" and rest.op == "add":
+        fraction = simplify(over_common_denominator(rest))
+        return simplify(number * complemented(shortened(fraction if keeps_hazards(rest, fraction) else rest)))
+    # Only what is a sigmoid or a softmax: other quotients wait, in case a complement or a log takes them whole.
+    new = _on_exponents(node)
+    return node if _mixtures_on_top(new) else new
+
+
+def _mixtures_on_top(node: Node, levels: int = 6) -> bool:
+    return node.op == "mixture_exp" or (
+        levels > 0 and any(_mixtures_on_top(arg, levels - 1) for arg in node.args)
+    )
+
+
+def _eagerly_complemented(x: Node) -> Node:
+    return simplify(reduce(mul, [complemented(factor, eager=True) for factor in factors(x)]))
+
+
+@bottom_up()
+def merge_exponentials(original: Node) -> Node:
+    node = simplify(original.with_args(map(merge_exponentials, original.args)))
+    return _on_exponents(node) if original.op in ("mul", "pow") else node
+
+
+def _on_exponents(node: Node) -> Node:
+    """A power or a product of exponentials, done on their exponents where it could overflow."""
+    if node.op == "mul" and may_overflow_apart(node):
+        exponentials = [factor for factor in node.args if extent(factor)]
+        others = [factor for factor in node.args if not extent(factor)]
+        return simplify(reduce(mul, others, ONE) * split(Node("mul", ONE, *exponentials)).joined())
+    if node.op == "pow" and extent(base := node.args[0]):
+        exponent = constant_exponent(node)
+        whole = exponent is not None and exponent.is_integer()
+        is_sum = coefficient(base)[1].op in _SUMS
+        beyond_range = extent(base).huge or extent(base).tiny
+        if (not whole or (is_sum and (exponent or 0) < 0 and beyond_range)) and is_plain_sum(base):
+            return split(node).joined()
+    return node
+
+
+@bottom_up()
+def restabilise(original: Node) -> Node:
+    """For a derivative. Its logs and denominators are those of the value, and are stable already."""
+    node = simplify(original.with_args(map(restabilise, original.args)))
+    if original.op == "add":
+        return complemented(node)
+    return _on_exponents(node) if node.op == "mul" else node
