@@ -49,7 +49,7 @@ class Scatter:
             ends = [self.actual[rows].min(), self.actual[rows].max()]
             axes.plot(ends, ends, color="0.4", linewidth=1, linestyle="--")
         if len(self.outputs) > 1:
-            axes.legend()
+            axes.legend(markerscale=2)
         name = _short(self.target)
         axes.set(xlabel=f"actual {name}", ylabel=f"predicted {name}" if self.comparable else "prediction")
 

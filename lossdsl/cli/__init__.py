@@ -1,5 +1,7 @@
 """The `lossdsl` command. Its modules import NumPy, polars and Numba only once a command runs."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -51,6 +53,10 @@ def _options(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
+    if arguments is None:
+        # The process is ours. Sweeping the libraries' objects, as they load and at exit, only costs time.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -64,6 +70,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         say(
             f"Error: {error.format_message()}\nSee '{context.command_path if context else 'lossdsl'} --help'."
         )
+    except OSError as error:
+        say(f"Error: {error}.")
     except MemoryError:
         say("Error: there is not enough memory. Use fewer rows or columns, or a smaller network.")
     else:

@@ -52,13 +52,18 @@ def list_library() -> None:
 
 
 def _math(loss: "Loss") -> str:
+    from lossdsl.library import LIBRARY
+
+    entry = LIBRARY.get(loss.formula.strip())
     sections = {
-        "Formula": loss.formula,
+        "Formula": loss.formula if entry is None else entry.text,
         "Inputs": _assignments({name: loss.defaults.get(name) for name in loss.inputs}),
         "Computed as": loss.stabilised(),
-        "Gradient by pred": loss.derivative(order=1),
-        "Hessian diagonal": loss.derivative(order=2),
     }
+    # With no pred, the network's outputs go by other names, as in a triplet loss.
+    for name in ["pred"] if loss.uses_pred else [name for name in loss.inputs if name not in loss.defaults]:
+        sections[f"Gradient by {name}"] = loss.derivative(1, name)
+        sections[f"Hessian diagonal by {name}"] = loss.derivative(2, name)
     return "\n\n".join(
         f"{title}\n{textwrap.indent(text.strip(), '    ')}" for title, text in sections.items() if text
     )

@@ -13,6 +13,8 @@ def given_inputs(assignments: Sequence[str] | None, bindings: Sequence[str] | No
     for option, items in (("--set", assignments), ("--column", bindings)):
         for item in items or ():
             name, equals, text = (part.strip() for part in item.partition("="))
+            if not name.isidentifier():
+                raise InputError(f"{option} {item}: start with an input's name, as in {option} cost=….")
             if name in inputs:
                 raise InputError(f"The input '{name}' is given twice.")
             inputs[name] = _value(name, text) if option == "--set" else text if equals else name

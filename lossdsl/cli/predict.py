@@ -1,5 +1,6 @@
 """`lossdsl predict` and `lossdsl evaluate`."""
 
+import io
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -55,7 +56,10 @@ def predict(
         predictions = prediction_columns(model, table.drop(columns) if by_position else table)
     columns = {f"{name}_input" if name in predictions else name: column for name, column in columns.items()}
     if out is None:
-        write_table(columns | predictions, sys.stdout.buffer)
+        # Polars would write past Python, and report a closed pipe as any other fault.
+        text = io.BytesIO()
+        write_table(columns | predictions, text)
+        sys.stdout.buffer.write(text.getbuffer())
         sys.stdout.buffer.flush()
         return
     with replacing(out) as draft, draft.open("wb") as file:

@@ -103,7 +103,7 @@ def train(
         "threads": threads,
         "hidden": hidden and _layer_sizes(hidden),
     }
-    settings = {name: value for name, value in given.items() if value is not None}
+    settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     for name, text, kind in (
         ("learning_rate", learning_rate, float),
         ("batch_size", batch_size, int),

@@ -97,7 +97,7 @@ def _from_pandas(series: Any) -> Column:
 def _from_array(data: Any) -> Table:
     if hasattr(data, "toarray"):
         raise InputError("X is a sparse matrix, which isn't supported. Pass X.toarray().")
-    if isinstance(data, np.ma.MaskedArray):
+    if _is_from("numpy.ma", data, "MaskedArray"):
         data = np.where(np.ma.getmaskarray(data), np.nan, data.data)
     try:
         array = np.asarray(data)

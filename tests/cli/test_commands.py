@@ -165,6 +165,7 @@ def test_compile_and_list(run):
     assert run(f"compile --emit latex '{formula}'").out.strip() == loss.latex().strip()
     assert run(f"compile '{formula}' --emit numba --out kernel.py").out == ""
     assert Path("kernel.py").read_text().strip() == loss.source.strip()
+    assert "Gradient by anchor" in run("compile triplet").out
     assert [line.split()[0] for line in run("list").out.splitlines()] == list(LIBRARY)
 
 
