@@ -1,11 +1,13 @@
 """The compiled MLP training engine, on plain arrays. docs/engine.md says how it works.
 
-network = Network((13, 14, 1), "tanh", np.float32)
-network.weights = initial_weights
-problem = Problem(objective, features={"pred": X}, row_inputs={"label": y}, constants={"delta": 1.0})
-trainer = Trainer(Optimizer(network, "adam"), problem, learning_rates=[1e-3] * 100, batch_size=64)
-status = trainer.run()
-scores = predict(network, X)
+A typical use:
+
+    network = Network((13, 14, 1), "tanh", np.float32)
+    network.weights = initial_weights
+    problem = Problem(objective, features={"pred": X}, row_inputs={"label": y}, constants={"delta": 1.0})
+    trainer = Trainer(Optimizer(network, "adam"), problem, learning_rates=[1e-3] * 100, batch_size=64)
+    status = trainer.run()
+    scores = predict(network, X)
 """
 
 from lossdsl.models.engine.activations import ACTIVATIONS

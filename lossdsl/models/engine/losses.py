@@ -134,4 +134,5 @@ class CheckGradient(Op):
         for index in range(0, self.size, self.lanes):
             largest = _larger_size(largest, load(gradient, index))
         largest *= self.parts
-        return lane_sum(largest * largest * 0)
+        zero_or_nan: float = lane_sum(largest * largest * 0)
+        return zero_or_nan

@@ -4,7 +4,7 @@ from math import sqrt
 from typing import Any
 
 from lossdsl.backends.numba import maths
-from lossdsl.backends.numba.vector import fma, load, splat, store
+from lossdsl.backends.numba.vector import load, splat, store
 from lossdsl.backends.numba.vector.binding import lanewise
 from lossdsl.backends.numba.vector.values import Lanes, multiply_add, select
 from lossdsl.models.engine.layout import Array
@@ -77,12 +77,14 @@ class Update(Op):
         rate = self.clock.learning_rate
         step, epsilon, memory, momentum, intake = rate, _EPSILON, _RMSPROP_ALPHA, self.momentum, 1.0
         if self.rule >= _ADAM:
+            # Both bias corrections move out of the loop, into the step and epsilon.
             correction = sqrt(self.clock.second_weight)
             step, epsilon = rate * correction / self.clock.first_weight, _EPSILON * correction
             memory, momentum, intake = _BETA_2, _BETA_1, 1 - _BETA_1
         start = chunk.start if chunk.start > self.start else self.start
         stop = chunk.start + chunk.size if chunk.start + chunk.size < self.stop else self.stop
         parts = (chunk.batch.rows + self.part_rows - 1) // self.part_rows
+        decays = self.weight_decay > 0 and not self.is_learned
         for index in range(start, stop, self.lanes):
             weight, gradient = load(self.parameters, index), load(self.gradients, index)
             for part in range(1, parts):
@@ -91,19 +93,15 @@ class Update(Op):
             if self.is_learned:
                 unit = load(self.scales, index - self.start)
                 gradient *= unit
-            elif self.weight_decay > 0:
-                weight = _flushed(weight)
+            if decays:
                 if self.rule == _ADAMW:
                     weight *= 1 - rate * self.weight_decay
                 else:
                     gradient += weight * self.weight_decay
             size = splat(self.dtype, 1)
             if self.rule != _SGD:
-                square = fma(
-                    gradient * (1 - memory),
-                    gradient,
-                    _decayed(load(self.second_moment, index), splat(self.dtype, memory)),
-                )
+                square = _decayed(load(self.second_moment, index), splat(self.dtype, memory))
+                square += gradient * (1 - memory) * gradient
                 store(self.second_moment, index, square)
                 size = maths.sqrt(square) + epsilon
             if self.rule == _RMSPROP:
@@ -113,7 +111,8 @@ class Update(Op):
                 store(self.first_moment, index, gradient)
             if self.rule >= _ADAM:
                 gradient /= size
-            store(self.parameters, index, weight - gradient * (unit * step))
+            weight -= gradient * (unit * step)
+            store(self.parameters, index, _flushed(weight) if decays else weight)
         return 0.0
 
 

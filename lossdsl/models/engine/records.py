@@ -23,6 +23,8 @@ Doubles: TypeAlias = Annotated[Any, types.float64]
 Words: TypeAlias = Annotated[Any, types.int64]
 RowNumbers: TypeAlias = Annotated[Any, types.uint32]
 
+_NOT_FIELDS = ("dtype", "is_constant")
+
 
 @dataclass(frozen=True)
 class _Field:
@@ -54,7 +56,7 @@ class _Field:
 
     def numba_type(self, element: Any) -> Any:
         origin, arguments = get_origin(self.annotation), get_args(self.annotation)
-        if hasattr(self.annotation, "__metadata__"):
+        if origin is Annotated:
             return types.CPointer(element if isinstance(arguments[1], str) else arguments[1])
         if origin is list:
             return types.CPointer(RecordType(arguments[0], element))
@@ -79,7 +81,7 @@ class Record:
     def __init_subclass__(cls) -> None:
         cls.fields, cls.defaults = dict(cls.fields), dict(cls.defaults)
         for name, annotation in get_annotations(cls).items():
-            if name == "dtype" or get_origin(annotation) is ClassVar:
+            if name in _NOT_FIELDS:
                 continue
             if name in vars(cls):
                 cls.defaults[name] = vars(cls)[name]

@@ -1,4 +1,4 @@
-"""Shares the parts of a stage among threads, which spin between stages and so start one in nanoseconds."""
+"""Shares the parts of a stage among threads, which spin between stages that may last microseconds."""
 
 import ctypes
 import sys

@@ -98,7 +98,8 @@ class Trainer:
         """Trains for `epochs` more epochs, or to the end.
 
         `on_progress` is called on this thread about ten times a second, and may read `epoch`, `progress`
-        and the losses. KeyboardInterrupt passes through at once, and leaves the weights of a whole step.
+        and the losses. KeyboardInterrupt passes through at once, and leaves the weights of a whole step;
+        another `run` goes on from there.
         """
         planned = len(self._epochs.losses)
         last_epoch = planned if epochs is None else min(planned, self.epoch + epochs)
