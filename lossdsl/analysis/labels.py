@@ -15,7 +15,7 @@ _SCORES = np.array([-8.0, -0.5, 0.5, 8.0])
 def wants_signs(probe: Probe) -> bool:
     """Whether the formula is written for labels -1 and 1, so that it ignores rows labelled 0."""
     at_zero = _curve(probe, 0, _SCORES)
-    if not (at_zero == at_zero[0]).all():
+    if not (at_zero == at_zero[0]).all() or ignores_shifts(probe):
         return False
     negative, positive = _curve(probe, -1, _SCORES), _curve(probe, 1, _SCORES)
     return bool(negative[1] < negative[2] and positive[2] < positive[1] and negative[0] < negative[3])
@@ -114,7 +114,7 @@ def _curve(probe: Probe, label: float, preds: Array) -> Array:
 
 def _is_best_at_label(probe: Probe, outputs: int | slice, columns: int | slice) -> bool:
     label = probe.label[:, columns]
-    known = np.nan_to_num(label)
+    known = np.where(np.isfinite(label), label, 0)
     size = float(np.ptp(known)) or 1.0
     tries = [known, known * 1.5, *(known + size * shift for shift in (-1e-3, 1e-3, -2, 2))]
     preds = probe.neutral(len(tries))

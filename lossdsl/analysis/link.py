@@ -7,8 +7,7 @@ import numpy as np
 
 from lossdsl.analysis.probe import Array, Probe
 from lossdsl.errors import InputError
-
-LINKS = ("identity", "sigmoid", "softmax", "exp", "softplus")
+from lossdsl.loss import OUTPUTS
 
 _POINTS = np.array([-20, -2, -0.5, -0.02, 0, 0.02, 0.04, 0.5, 0.96, 0.98, 1.02, 2, 20])
 _NEGATIVE, _ZERO, _ABOVE_ONE = _POINTS < 0, _POINTS == 0, _POINTS > 1
@@ -94,7 +93,7 @@ def _usable_range(probe: Probe, outputs: int | slice) -> _Range:
         return _Range.OTHER
     negative, large = usable(_NEGATIVE, unit[:2]), usable(_ABOVE_ONE, unit[-2:])
     if negative:
-        return _Range.REAL if large else _Range.OTHER
+        return _Range.REAL if defined[_ABOVE_ONE].all() else _Range.OTHER
     if defined[_NEGATIVE][-1] and not _labels_within(probe, 0, np.inf):
         return _Range.OTHER if not defined.all() else _Range.REAL
     return _Range.POSITIVE if large else _Range.UNIT
@@ -154,7 +153,7 @@ def _breaks_down_below_zero(probe: Probe) -> bool:
     far = -(1 + typical) * _DECADES
     at_zero, at_typical, *beyond = probe.along([0, typical, *far]).mean(axis=(1, 2))
     falls = beyond[0] > beyond[1] > beyond[2] and beyond[2] < at_typical - abs(at_typical)
-    return bool(np.isfinite(at_typical) and at_zero > at_typical and (np.isinf(at_zero) or falls))
+    return bool(np.isfinite(at_typical) and (not np.isfinite(at_zero) or (falls and at_zero > at_typical)))
 
 
 def _needs_normalising(probe: Probe, usable: _Range) -> bool:
@@ -176,4 +175,6 @@ def _labels_within(probe: Probe, low: float, high: float) -> bool:
 
 
 def _cannot_tell(why: str) -> InputError:
-    return InputError(f"Can't tell which output link to use: {why}. Set output to one of {', '.join(LINKS)}.")
+    return InputError(
+        f"Can't tell which output link to use: {why}. Set output to one of {', '.join(OUTPUTS)}."
+    )

@@ -83,5 +83,5 @@ class Probe:
         penalised = {"net_weights": [np.ones((1, 1))]} if self.loss.uses_net_weights else {}
         with np.errstate(all="ignore"):
             value = np.asarray(self.loss.trace(pred, label, inputs=inputs, **penalised)["loss"], np.float64)
-        value = value.reshape(-1, 1) if value.ndim < 2 else value
+            value = value.mean().reshape(1, 1) if self.loss.is_batch_level else value.reshape(len(pred), -1)
         return np.broadcast_to(value, (len(pred), value.shape[1]))

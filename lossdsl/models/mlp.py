@@ -15,6 +15,7 @@ from lossdsl.errors import InputError
 from lossdsl.loss import Loss, apply_output
 from lossdsl.models import engine, model_file
 from lossdsl.models.engine import Network, Weights
+from lossdsl.models.limits import Limits
 from lossdsl.models.metrics import Metrics, automatic_scores
 from lossdsl.models.model import Model, NotFittedError
 from lossdsl.models.plan import choose_dtype, make_plan, validation_share
@@ -73,6 +74,11 @@ class MLP(Settings, Model):
         validation = validation_rows and Bound.of(
             recipe, validation_rows, dtype, self.reduction, reporter.note
         )
+        # A linear model is expected to extrapolate.
+        clips = self.standardize and len(widths) > 2
+        limits = Limits.of(training.problem.features.values(), widths[0]) if clips else None
+        if validation:
+            validation.clip(limits, reporter.note)
         plan = make_plan(self, recipe, len(training_rows), validates=validation is not None)
         start = find_start(training, self, plan, weights_given=weights is not None)
         network = Network(
@@ -87,7 +93,7 @@ class MLP(Settings, Model):
         network.weights = weights or random_weights(widths, self.activation, start, drawing)
         seed = int(stepping.integers(1 << 62))
         outcome = train(network, training, validation, self, plan, start.gradient_scale, seed, reporter)
-        self._keep(recipe, _Fitted(network, dtype, self.activation, start.offset, start.scale), outcome)
+        self._keep(recipe, network, limits, outcome)
         self.validation_rows_ = validation_rows.index if validation_rows and validation_data is None else None
         if outcome.interrupted and not self.verbose:
             warnings.warn("Training was interrupted; the model is the best so far.", stacklevel=2)
@@ -96,7 +102,7 @@ class MLP(Settings, Model):
     def evaluate(self, X: Any, y: Any = None, sample_weight: Any = None, **inputs: Any) -> dict[str, float]:
         """The loss of the whole table as one batch, with the metrics that suit the task or were asked for."""
         bound = self._bind(Given.of(X, y, sample_weight, inputs))
-        network = self._fitted.network
+        network = self._network
         scores = {"loss": engine.evaluate(network, bound.problem, self.threads)}
         if np.isnan(scores["loss"]):
             raise bound.explain("On these rows", network)
@@ -113,45 +119,46 @@ class MLP(Settings, Model):
     ) -> tuple[float, Weights]:
         """The loss of the whole table, and its gradient by `weights_` as [(dW, db), …]."""
         bound = self._bind(Given.of(X, y, sample_weight, inputs))
-        value, gradients, _ = engine.value_and_grad(self._fitted.network, bound.problem, self.threads)
+        value, gradients, _ = engine.value_and_grad(self._network, bound.problem, self.threads)
         if np.isnan(value):
-            raise bound.explain("On these rows", self._fitted.network)
+            raise bound.explain("On these rows", self._network)
         return value, gradients
 
     @property
     def weights_(self) -> Weights:
         """A copy of each layer's (W of shape (in, out), b). They act on the encoded features. Assignable."""
-        return self._fitted.network.weights
+        return self._network.weights
 
     @weights_.setter
     def weights_(self, weights: Sequence[tuple[ArrayLike, ArrayLike]]) -> None:
-        widths = (self.encoder_.width, *(len(bias) for _, bias in self.weights_))
-        self._fitted.network.weights = checked_weights(weights, widths, "weights_")
+        self._network.weights = checked_weights(weights, self._network.widths, "weights_")
 
     @property
     def learned_(self) -> dict[str, float]:
         """The values of the formula's `learn` scalars."""
-        return self._fitted.network.learned
+        return self._network.learned
 
     def save(self, path: model_file.FilePath) -> None:
         """Writes the whole file or none of it. `lossdsl.load` reads it."""
         description, arrays = self._recipe.state()
-        fitted = self._fitted
+        network = self._network
         settings = {name: value for name, value in settings_of(self).items() if name not in _UNSAVED}
-        settings |= {"hidden": hidden_widths(self), "dtype": fitted.dtype.name}
+        settings |= {"hidden": hidden_widths(self), "dtype": network.dtype.name}
         description |= {
             "model": "mlp",
             "settings": settings,
             "network": {
-                "activation": fitted.activation,
-                "layers": len(self.weights_),
+                "activation": network.activation,
+                "layers": len(network.layers),
                 "learned": self.learned_,
             },
             "history": list(self.history_),
             "best_epoch": self.best_epoch_,
             "interrupted": self.interrupted_,
         }
-        arrays |= {"output.offset": fitted.offset, "output.scale": fitted.scale}
+        arrays |= {"output.offset": network.offset, "output.scale": network.scale}
+        if self._limits is not None:
+            arrays |= {"limits.low": self._limits.low, "limits.high": self._limits.high}
         for layer, (matrix, bias) in enumerate(self.weights_):
             arrays |= {f"layers.{layer}.weight": matrix, f"layers.{layer}.bias": bias}
         arrays |= {
@@ -176,49 +183,49 @@ class MLP(Settings, Model):
         network.weights = checked_weights(weights, widths, "The weights")
         history = {name: arrays[f"history.{i}"].tolist() for i, name in enumerate(description["history"])}
         outcome = Outcome(history, description["best_epoch"], description["interrupted"])
-        model._keep(recipe, _Fitted(network, dtype, saved["activation"], offset, scale), outcome)
+        limits = Limits(arrays["limits.low"], arrays["limits.high"]) if "limits.low" in arrays else None
+        model._keep(recipe, network, limits, outcome)
         return model
 
     @property
-    def _fitted(self) -> "_Fitted":
+    def _network(self) -> Network:
         if not self.is_fitted:
             raise NotFittedError
         return self._fitted_network
 
     def _checked(self) -> tuple[Loss, Metrics]:
-        if not isinstance(self.loss, str | Loss):
-            raise InputError(f"loss must be a formula or a Loss, not {type(self.loss).__name__}.")
+        loss = as_loss(self.loss)
         check_settings(self)
-        loss = lossdsl.loss.compile(self.loss) if isinstance(self.loss, str) else self.loss
         if self.output != "auto":
             loss.with_output(self.output)  # Raises if the loss has another.
         return loss, Metrics(self.metrics)
 
-    def _keep(self, recipe: Recipe, fitted: "_Fitted", outcome: Outcome) -> None:
-        self._fitted_recipe, self._fitted_network = recipe, fitted
+    def _keep(self, recipe: Recipe, network: Network, limits: Limits | None, outcome: Outcome) -> None:
+        self._fitted_recipe, self._fitted_network, self._limits = recipe, network, limits
         self.history_ = outcome.history
         self.best_epoch_ = outcome.best_epoch
         self.interrupted_ = outcome.interrupted
         self.validation_rows_: Array | None = None
 
     def _scores(self, table: Table) -> Array:
-        features = self.encoder_.transform(table, None, self._fitted.dtype, self._tell)
-        return engine.predict(self._fitted.network, features, self.threads)
+        features = self.encoder_.transform(table, None, self._network.dtype, self._tell)
+        if self._limits is not None:
+            self._limits.apply(features, self.encoder_, table.place, self._tell)
+        return engine.predict(self._network, features, self.threads)
 
     def _bind(self, given: Given) -> Bound:
         for name in given.inputs.keys() & self.learned_.keys():
             raise InputError(f"{name} was learned in training, so it can't be given here.")
         rows = self._recipe.read(given, self._tell)
-        return Bound.of(self._recipe, rows, self._fitted.dtype, self.reduction, self._tell)
+        bound = Bound.of(self._recipe, rows, self._network.dtype, self.reduction, self._tell)
+        bound.clip(self._limits, self._tell)
+        return bound
 
 
-@dataclass(frozen=True)
-class _Fitted:
-    network: Network
-    dtype: np.dtype[Any]
-    activation: str
-    offset: Array
-    scale: Array
+def as_loss(loss: Loss | str) -> Loss:
+    if not isinstance(loss, str | Loss):
+        raise InputError(f"loss must be a formula or a Loss, not {type(loss).__name__}.")
+    return lossdsl.loss.compile(loss) if isinstance(loss, str) else loss
 
 
 # The recipe holds the first two; the others belong to the process that loads the file.

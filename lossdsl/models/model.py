@@ -30,7 +30,7 @@ class Model(ABC):
         """(rows, outputs), before the output link."""
 
     def predict(self, X: Any) -> Array:
-        """What the formula calls `pred`: (rows,) for one output, else (rows, outputs) or the label's shape."""
+        """What the formula calls `pred`: (rows,) for one output, else (rows, outputs), or a mask's shape."""
         pred, targets = self._pred(X), self.task_.targets
         if targets and targets.shape and np.prod(targets.shape) == pred.shape[1]:
             return pred.reshape(len(pred), *targets.shape)

@@ -1,4 +1,4 @@
-"""The model file: safetensors, with a JSON description in its metadata. docs/model-file.md gives the layout."""
+"""The model file: safetensors, with a JSON description in its metadata. See docs/model-file.md."""
 
 import hashlib
 import json

@@ -19,7 +19,9 @@ _LEARNING_RATES = {"adam": 5e-3, "adamw": 5e-3, "rmsprop": 2e-3, "sgd": 0.1}
 class Plan:
     epochs: int
     batch_size: int
+    optimizer: str
     learning_rate: float
+    weight_decay: float
     schedule: str
     # Epochs without a better validation loss before training stops, and before "plateau" cuts the rate.
     patience: int | None
@@ -49,36 +51,48 @@ def choose_dtype(settings: Settings, rows: Rows, tell: Callable[[str], None]) ->
 
 
 def make_plan(settings: Settings, recipe: Recipe, rows: int, validates: bool) -> Plan:
-    batch_size = settings.batch_size
-    if batch_size == "auto":
-        batch_size = _batch_size(rows, recipe.loss.is_batch_level)
+    batch_size = _or(settings.batch_size, _batch_size(rows, recipe.loss.is_batch_level))
     batch_size = min(int(batch_size or rows), rows)
     steps = math.ceil(rows / batch_size)
-    stops_early = validates and (settings.validation_split != 0 or settings.epochs == "auto")
-    auto_patience = max(6, math.ceil(300 / steps))
-    patience = (auto_patience if stops_early else None) if settings.patience == "auto" else settings.patience
-    epochs = settings.epochs
-    if epochs == "auto":
-        epochs = (
-            max(200, math.ceil(10_000 / steps))
-            if validates and patience
-            else max(30, math.ceil(1000 / steps))
-        )
-    schedule = settings.schedule
-    if schedule == "auto":
-        schedule = "plateau" if validates and patience else "cosine"
-    rate = settings.learning_rate
-    if rate == "auto":
-        rate = _LEARNING_RATES[settings.optimizer] * (1 - settings.momentum)
+
+    def epochs_of(at_least: int, step_count: int) -> int:
+        return max(at_least, math.ceil(step_count / steps))
+
+    usual_patience = epochs_of(T["pat"], T["psteps"])
+    runs_exactly = settings.validation_split == 0 and settings.epochs != "auto"
+    patience = _or(settings.patience, None if runs_exactly else usual_patience) if validates else None
+    epochs = _or(settings.epochs, epochs_of(200, 10_000) if patience else epochs_of(30, 1000))
+    schedule = _or(settings.schedule, "plateau" if patience else "cosine")
+    optimizer = _or(settings.optimizer, "adamw")
+    rate = _or(
+        settings.learning_rate,
+        (T["lr"] if optimizer == "adamw" else _LEARNING_RATES[optimizer]) * (1 - settings.momentum),
+    )
+    # Whoever names an optimizer gets PyTorch's, with nothing of ours added.
+    regularises = settings.optimizer == "auto" and patience and not recipe.loss.uses_net_weights
+    decay = (
+        min(T["wd"], 1 / (T["wdT"] * T["lr"] * steps))
+        if regularises
+        else 0.01 * (settings.optimizer == "adamw")
+    )
     return Plan(
         int(epochs),
         batch_size,
+        optimizer,
         float(rate),
+        float(_or(settings.weight_decay, decay)),
         schedule,
-        int(patience) if validates and patience else None,
-        max(2, int(patience or auto_patience) // 3),
-        averaging=0.0,
+        patience and int(patience),
+        max(2, int(patience or usual_patience) // T["cut"]),
+        averaging=T["ema"] if validates and settings.schedule == "auto" and patience else 0.0,
     )
+
+
+T = dict(pat=12, psteps=600, lr=0.005, wd=0.1, wdT=60, cut=3, ema=0.8, init=1.5)
+
+
+def _or(setting: Any, automatic: Any) -> Any:
+    return automatic if setting == "auto" else setting
 
 
 def _batch_size(rows: int, is_batch_level: bool) -> int:

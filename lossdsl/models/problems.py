@@ -11,6 +11,7 @@ from lossdsl.errors import NumericError
 from lossdsl.ir import Shape
 from lossdsl.models import engine
 from lossdsl.models.faults import explain_not_finite
+from lossdsl.models.limits import Limits
 from lossdsl.models.recipe import Recipe
 from lossdsl.models.rows import WEIGHT, Rows
 from lossdsl.objective import compile_objective
@@ -42,6 +43,11 @@ class Bound:
         )
         fixed = {name: value for name, value in constants.items() if name not in loss.learned}
         return cls(recipe, rows, engine.Problem(objective, features, columns, fixed), dtype)
+
+    def clip(self, limits: Limits | None, tell: Callable[[str], None]) -> None:
+        if limits is not None:
+            for matrix in self.problem.features.values():
+                limits.apply(matrix, self.recipe.encoder, self.rows.place, tell)
 
     def explain(self, when: str, network: engine.Network, rows: Array | None = None) -> NumericError:
         """Why the loss of these rows (default: all) isn't finite with the network as it stands."""

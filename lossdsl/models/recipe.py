@@ -13,7 +13,7 @@ from lossdsl.errors import InputError
 from lossdsl.loss import Loss
 from lossdsl.models.faults import check_labels
 from lossdsl.models.metrics import Metrics
-from lossdsl.models.rows import WEIGHT, Rows, check_input_names, is_constant, read_rows, split
+from lossdsl.models.rows import WEIGHT, Rows, check_input_names, defaults_of, is_constant, read_rows, split
 from lossdsl.models.targets import Targets
 from lossdsl.models.task import Task, Wishes, infer_task
 
@@ -48,7 +48,7 @@ class Given:
 
 @dataclass(frozen=True)
 class Recipe:
-    """Turns a user's arguments into arrays for `loss`, which has the output link. It holds no row's values."""
+    """Turns arguments into arrays for `loss`, which has the output link. It holds no per-row values."""
 
     loss: Loss
     task: Task
@@ -176,7 +176,7 @@ def _read_training_rows(
     formulas = [*metrics.formulas.values(), loss]
     known = [name for formula in formulas for name in formula.inputs if name not in streams]
     needed = [n for formula in formulas for n in formula.inputs if n not in (*streams, *formula.defaults)]
-    inputs = {**{n: v for n, v in loss.defaults.items() if n not in streams}, **given.inputs}
+    inputs = {**{n: v for n, v in defaults_of(loss).items() if n not in streams}, **given.inputs}
     check_input_names(inputs, needed, known, as_table(features[streams[0]]) if streams else features)
     rows = read_rows(features, given.sample_weight, inputs, streams)
     for name in loss.learned:
@@ -272,4 +272,4 @@ def _listed_values(constants: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _loss_record(loss: Loss) -> dict[str, Any]:
-    return {"formula": loss.formula, "output": loss.output, "inputs": _listed_values(loss.defaults)}
+    return {"formula": loss.formula, "output": loss.output, "inputs": _listed_values(defaults_of(loss))}

@@ -78,7 +78,7 @@ class Rows:
         """The columns and the constants that this loss reads, the weights apart."""
         names = {*loss.inputs, *(["label"] if loss.uses_label else [])}
         columns = {name: column for name, column in self.columns.items() if name in names}
-        given = {**loss.defaults, **self.constants}
+        given = {**defaults_of(loss), **self.constants}
         return columns, {name: given[name] for name in given if name in names and name not in columns}
 
     def probe(self, loss: Loss, outputs: int) -> Probe:
@@ -119,12 +119,19 @@ def read_rows(features: Any, sample_weight: Any, inputs: Mapping[str, Any], stre
             bound[name] = _column_for(table, name, value)
             value = table.numbers(bound[name])
         array = _numbers(name, value)
+        if (
+            isinstance(value, list | tuple)
+            and array.ndim == 1
+            and 2 * len(array) < len(table)
+            and name != WEIGHT
+        ):
+            array = array[None]  # As in `compile`, a short list has one value for each output.
         if array.ndim and len(array) == len(table):
             columns[name] = array.reshape(len(table), -1)
         elif is_constant(array) and name != WEIGHT:
             constants[name] = _constant(name, array)
         else:
-            per_output = "" if name == WEIGHT else " One value per output is written [[a, b, …]]."
+            per_output = "" if name == WEIGHT else " One value per output has the shape (1, outputs)."
             raise InputError(
                 f"{name} has shape {array.shape}, but X has {counted(len(table), 'row')}.{per_output}"
             )
@@ -136,6 +143,10 @@ def read_rows(features: Any, sample_weight: Any, inputs: Mapping[str, Any], stre
         for stream, own in tables.items()
     }
     return replace(rows, tables=features_only) if bound else rows
+
+
+def defaults_of(loss: Loss) -> dict[str, Any]:
+    return {name: np.array([x]) if isinstance(x, list) else x for name, x in loss.defaults.items()}
 
 
 def is_constant(value: Any) -> bool:

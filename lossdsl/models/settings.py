@@ -30,10 +30,10 @@ class Settings:
     activation: str = "relu"
     output: str = "auto"
     outputs: int | None = None
-    optimizer: str = "adam"
+    optimizer: str = "auto"
     learning_rate: float | Auto = "auto"
     schedule: str = "auto"
-    weight_decay: float = 0.0
+    weight_decay: float | Auto = "auto"
     dropout: float = 0.0
     batch_size: int | Auto | None = "auto"
     epochs: int | Auto = "auto"
@@ -64,7 +64,7 @@ def hidden_widths(settings: Settings) -> tuple[int, ...]:
 
 
 def check_settings(settings: Settings) -> None:
-    from lossdsl.analysis.link import LINKS
+    from lossdsl.loss import OUTPUTS
     from lossdsl.models.engine import ACTIVATIONS, OPTIMIZERS
 
     def choice(name: str, choices: Collection[str]) -> None:
@@ -86,8 +86,8 @@ def check_settings(settings: Settings) -> None:
 
     hidden_widths(settings)
     choice("activation", ACTIVATIONS)
-    choice("output", ("auto", *LINKS))
-    choice("optimizer", OPTIMIZERS)
+    choice("output", ("auto", *OUTPUTS))
+    choice("optimizer", ("auto", *OPTIMIZERS))
     choice("schedule", ("auto", *SCHEDULES))
     choice("reduction", ("mean", "sum"))
     whole("outputs", 1, None)
@@ -100,12 +100,12 @@ def check_settings(settings: Settings) -> None:
     fraction("momentum")
     fraction("validation_split", "auto")
     value("learning_rate", "a number of at least 0", lambda x: _is_number(x) and x >= 0, "auto")
-    value("weight_decay", "a number of at least 0", lambda x: _is_number(x) and x >= 0)
+    value("weight_decay", "a number of at least 0", lambda x: _is_number(x) and x >= 0, "auto")
     value("standardize", "True or False", _is_flag)
     value("shuffle", "True or False", _is_flag)
     value("dtype", "'float32', 'float64'", _is_float_type, "auto")
     if settings.momentum and settings.optimizer not in ("sgd", "rmsprop"):
-        raise InputError(f"momentum applies to sgd and rmsprop; {settings.optimizer} has its own.")
+        raise InputError("momentum applies only to the optimizers sgd and rmsprop.")
 
 
 def _is_whole(value: Any) -> bool:

@@ -11,7 +11,7 @@ from lossdsl.analysis.constant import Guess, Slope, best_constant, guesses_from_
 from lossdsl.data.table import Array
 from lossdsl.errors import InputError
 from lossdsl.models import engine
-from lossdsl.models.plan import Plan
+from lossdsl.models.plan import Plan, T
 from lossdsl.models.problems import Bound
 from lossdsl.models.rows import Rows
 from lossdsl.models.settings import Settings
@@ -90,7 +90,10 @@ def random_weights(
     for inputs, outputs in pairwise(widths):
         bound = inputs**-0.5
         weights.append(
-            (generator.uniform(-bound, bound, (inputs, outputs)), generator.uniform(-bound, bound, outputs))
+            (
+                generator.uniform(-T["init"] * bound, T["init"] * bound, (inputs, outputs)),
+                generator.uniform(-bound, bound, outputs),
+            )
         )
     weights[-1] = (weights[-1][0] * start.last_layer_gain, start.bias)
     return weights

@@ -1,5 +1,6 @@
 """From the target columns that a user gives to the `label` that the formula sees."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +17,7 @@ _CLASSES_TO_TELL_AN_ID = 50
 
 @dataclass(frozen=True)
 class Targets:
-    """`classes[name]` lists a column's classes in the order of their numbers; other columns pass as they are."""
+    """`classes[name]` lists a column's classes in the order of their numbers. Other columns are numbers."""
 
     names: list[str]
     named: bool
@@ -34,7 +35,7 @@ class Targets:
         for name in table.names if table.matrix is None else ():
             labels = table.labels(name)
             if labels.dtype.kind == "O":
-                targets = targets.with_classes(name, sorted(set(labels.tolist()) - {None}), len(table))
+                targets = targets.with_classes(name, _sorted_classes(labels), len(table))
         return targets
 
     @property
@@ -73,7 +74,7 @@ class Targets:
             table = table.select(self.names)
         if len(table.names) != len(self.names):
             raise InputError(
-                f"y has {counted(len(table.names), 'column')}, but the model was trained on {len(self.names)}."
+                f"y has {counted(len(table.names), 'column')}, but training had {len(self.names)}."
             )
         if table.matrix is not None and not self.classes:
             return as_floats(table.matrix)
@@ -123,6 +124,13 @@ class Targets:
                 given, row, f"{quoted(table.texts(given)[row])} is not one of the model's classes ({known})."
             )
         return np.asarray(codes)
+
+
+def _sorted_classes(texts: Array) -> list[Any]:
+    """Categories that are all whole numbers are sorted, and reported, as numbers."""
+    names = set(texts.tolist()) - {None}
+    are_numbers = all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", name) for name in names)
+    return sorted(map(int, names)) if are_numbers else sorted(names)
 
 
 def as_floats(values: Array) -> Array:

@@ -91,10 +91,7 @@ def infer_task(
     tell: Callable[[str], None],
 ) -> tuple[Task, Rows]:
     """The task, and the usable rows with their labels as the formula sees them."""
-    link = None if wishes.output == "auto" else wishes.output
-    if link is not None:
-        loss.with_output(link)  # Raises if the loss has another.
-    link = loss.output or link
+    link = loss.with_output(None if wishes.output == "auto" else wishes.output).output
     loss = without_link(loss)
     if y is None or targets is None:
         rows = rows.usable(True, tell)
@@ -109,6 +106,8 @@ def infer_task(
             tell(note)
     outputs = _count_outputs(loss, rows, targets, wishes.outputs)
     probe = rows.telling().probe(loss, outputs)
+    if link in (None, "identity") and loss.uses_label:
+        _refuse_zeros_for_signs(rows, probe)
     if link is None:
         choice = infer_link(probe, classes=targets is not None and targets.sole_classes is not None)
         link = choice.link
@@ -218,8 +217,9 @@ def _shared_network_task(
         raise InputError(f"With a dict as X, apply the output link in the formula, as in {link}({name}).")
     outputs = wishes.outputs
     if outputs is None:
-        outputs = _EMBEDDING_WIDTH if reduces_outputs(loss) else 1
-        outputs = max(loss.least_outputs, *_input_widths(loss, rows).values(), 1) if outputs == 1 else outputs
+        outputs = max([loss.least_outputs, *_input_widths(loss, rows).values()])
+        if outputs == 1 and loss.parsed.across_outputs:
+            outputs = _EMBEDDING_WIDTH
         tell(
             f"The network gives {counted(outputs, 'output')} for each array; set outputs for another number."
         )
@@ -228,8 +228,18 @@ def _shared_network_task(
     return Task(targets, outputs, "identity", [])
 
 
-def reduces_outputs(loss: Loss) -> bool:
-    return bool(loss.mixes_outputs)
+def _refuse_zeros_for_signs(rows: Rows, probe: Probe) -> None:
+    if (
+        probe.label.shape[1] != probe.outputs
+        or _lower_of_two(probe.label) != 0
+        or not (probe.label == 0).any()
+    ):
+        return
+    if labels.wants_signs(probe) and _lower_of_two(rows.label) == 0:
+        raise InputError(
+            "The formula is written for labels -1 and 1, but the labels are 0 and 1, and it would ignore "
+            "every row labelled 0. Write (2*label - 1) in place of label."
+        )
 
 
 def _with_meaning(task: Task, targets: Targets, y: Table, rows: Rows, probe: Probe, wishes: Wishes) -> Task:
@@ -242,11 +252,6 @@ def _with_meaning(task: Task, targets: Targets, y: Table, rows: Rows, probe: Pro
     low = _lower_of_two(probe.label)
     if low is None or probe.label.shape[1] != task.outputs or _lower_of_two(rows.label) != low:
         return regression
-    if low == 0 and task.link == "identity" and labels.wants_signs(probe):
-        raise InputError(
-            "The formula is written for labels -1 and 1, but the labels are 0 and 1, and it would ignore "
-            "every row labelled 0. Write (2*label - 1) in place of label."
-        )
     scores = task.link == "identity" and labels.takes_class_scores(probe, low)
     if task.outputs == 1:
         if not (scores or as_probability or classes or wishes.classify):

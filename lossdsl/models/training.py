@@ -46,9 +46,9 @@ def train(
     """Leaves `network` with the weights of the best validation loss, or else the last ones."""
     optimizer = engine.Optimizer(
         network,
-        settings.optimizer,
+        plan.optimizer,
         momentum=settings.momentum,
-        weight_decay=settings.weight_decay,
+        weight_decay=plan.weight_decay,
         gradient_scale=gradient_scale,
     )
     trainer = Trainer(
