@@ -75,6 +75,7 @@ class Record:
 
     fields: ClassVar[dict[str, _Field]] = {}
     defaults: ClassVar[dict[str, Any]] = {}
+    lanes: ClassVar[int]
     is_constant: ClassVar[bool] = False
     """Whether compiled code may assume that no field changes while it runs."""
 
@@ -98,10 +99,6 @@ class Record:
 
     def __post_init__(self) -> None:
         pass
-
-    @property
-    def lanes(self) -> int:
-        raise NotImplementedError("only compiled code has this constant")
 
 
 class RecordType(types.Type):  # type: ignore[misc]

@@ -16,10 +16,11 @@ from lossdsl.models.engine.stages import Part
 from lossdsl.models.engine.threads import DISMISSED, Board, Help, Lead, Post, Share, Task, yield_address
 from lossdsl.models.engine.tiles import WIDEST
 
-MOST_PARTS = 32
+_MOST_PARTS = 32
 
 # Work is counted in vector multiply-adds, of which a core does 4 to 8 in a nanosecond.
-_WORK_FOR_A_PART = 40_000
+_WORK_FOR_A_PART = 80_000
+"""Enough to pay for passing weights and gradients between cores that share no cache."""
 _WORK_TO_START_THREADS = 4_000_000
 _WORK_TO_STAY_INTERRUPTIBLE = 100_000_000
 _WORK_OF_A_UNIT = 16
@@ -60,7 +61,7 @@ class Cut:
         """
         lanes, tile = network.lanes, WIDEST * network.lanes
         parts = 2 if rows >= 2 * _LEAST_PART_VECTORS * lanes and work >= 2 * _WORK_FOR_A_PART else 1
-        while 2 * parts <= min(MOST_PARTS, work / _WORK_FOR_A_PART, rows / (_GOOD_PART_VECTORS * lanes)):
+        while 2 * parts <= min(_MOST_PARTS, work / _WORK_FOR_A_PART, rows / (_GOOD_PART_VECTORS * lanes)):
             parts *= 2
         part_size = round_up(-(-rows // parts), lanes)
         fitting = _CHUNK_BYTES // (sum(network.widths) * network.dtype.itemsize) // tile * tile
@@ -91,7 +92,7 @@ class Team:
 
     @cached_property
     def _board(self) -> Board:
-        post, tasks = Post(), [Task() for _ in range(MOST_PARTS)]
+        post, tasks = Post(), [Task() for _ in range(_MOST_PARTS)]
         return Board(workers=self.workers, give_way=yield_address(), post=post, tasks=tasks)
 
     @cached_property
