@@ -83,7 +83,7 @@ class Plan:
             and self.program.probes == 1
             and PROBE not in self.program.inputs
             and all(array.flags.c_contiguous and array.dtype == self.dtype for array in arrays)
-            and all(np.ndim(values[name]) == 0 for name, shape in shapes.items() if shape == SCALAR)
+            and all(type(values[name]) is float for name, shape in shapes.items() if shape == SCALAR)
         )
         self.is_flat = all(array.ndim == 1 for array in arrays) and all(
             len(shape) == 1 for shape in self.result_shapes

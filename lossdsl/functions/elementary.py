@@ -52,6 +52,7 @@ ELEMENTARY = [
         "exp(x) - 1",
         means=lambda x: F.exp(x) - 1,
         numpy=np.expm1,
+        slopes=F.exp,
         keeps_sign=True,
         near_zero=lambda x: (x, F.expm1_minus_x(x)),
     ),

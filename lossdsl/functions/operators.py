@@ -17,8 +17,8 @@ def condition(x: Node) -> Node:
 
 
 def choose(test: Node, if_true: Node, if_false: Node) -> Node:
-    if test.op == "checked_test":
-        return F.where(test.args[0], if_true, if_false) + test.args[1]
+    if test.op == "masked" and test.args[1] is ONE:  # onehot, which keeps its check of the index
+        return F.where(test.args[0], if_true, if_false + test.args[2])
     return F.where(condition(test), if_true, if_false)
 
 
@@ -26,15 +26,16 @@ def multiply(a: Node, b: Node) -> Node:
     """A user's product. A comparison among its factors acts as `where`."""
     for mask, other in ((a, b), (b, a)):
         if mask.op in CONDITIONS:
-            return F.masked(mask, other)
-        if mask.op == "checked_test":
-            return F.masked(mask.args[0], other) + mask.args[1]
+            return F.masked(mask, other, 0)
         if mask.op == "masked":
-            return F.masked(mask.args[0], multiply(mask.args[1], other))
+            test, kept, otherwise = mask.args
+            return F.masked(test, multiply(kept, other), otherwise)
     return Node("mul", a, b)
 
 
 def subtract(a: Node, b: Node) -> Node:
+    if a is ONE and b.op == "masked" and b.args[1] is ONE:
+        return F.masked(~b.args[0], 1 + b.args[2], 0)
     return ~b if a is ONE and b.op in CONDITIONS else Node("add", a, -b)
 
 
@@ -112,7 +113,7 @@ OPERATORS = [
     Function(
         "pow", "x to the power y", "x, y", numpy=np.power, slopes=_power_slopes, kernel="power({0}, {1})"
     ),
-    Function("masked", parameters="test, x"),
+    Function("masked", parameters="test, x, otherwise"),  # a `where` that later factors go into
     _marker("yielding"),  # a factor whose infinity yields to a zero in the same product
     _marker("as_written"),  # divided exactly, since a jump depends on it
     _marker("positive", range=POSITIVE),  # a scalar, in the branch where it is positive
@@ -122,7 +123,6 @@ OPERATORS = [
     Function(
         "nan_or_zero", numpy=lambda x: x - x, kernel="{0} - {0}", shown=lambda x: ZERO, range=Range(0, 0)
     ),
-    Function("checked_test", parameters="test, fault"),  # onehot: a test, plus NaN for a bad index
     _test("less", "<", np.less),
     _test("less_equal", "<=", np.less_equal),
     _test("equal", "==", np.equal),

@@ -74,14 +74,17 @@ def scale(number: float, node: Node) -> Node:
     return node if number == 1 else product([const(number), node])
 
 
+def _precedence(term: Node) -> tuple[object, ...]:
+    number, rest = coefficient(term)
+    return rest is ONE, rest.order, abs(number), number
+
+
 def add(a: Node, b: Node) -> Node:
     if a.op == b.op == "const":
         return const(add_numbers(a.value, b.value))
     if ZERO in (a, b):
         return a if b is ZERO else b
-    other, lead = sorted(
-        (a, b), key=lambda term: (term.op == "const", coefficient(term)[1].order, term.order)
-    )
+    other, lead = sorted((a, b), key=_precedence)
     if coefficient(lead)[0] < 0:
         return Node("mul", const(-1), add(scale(-1, lead), scale(-1, other)))
     return Node("add", lead, other)

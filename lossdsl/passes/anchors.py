@@ -6,12 +6,12 @@ from operator import add, mul
 from typing import NamedTuple
 
 from lossdsl.functions import FUNCTIONS, applied
-from lossdsl.ir import ONE, ZERO, F, Node
+from lossdsl.ir import ONE, ZERO, F, Node, substitute, walk
 from lossdsl.passes.algebra import base_and_exponent, factors, terms
 from lossdsl.passes.exponentials import logarithm
 from lossdsl.passes.facts import bounds, constant_exponent
 from lossdsl.passes.identities import difference
-from lossdsl.passes.polynomials import full_polynomial
+from lossdsl.passes.polynomials import UNIT, from_polynomial, full_polynomial
 from lossdsl.passes.simplify import simplify
 
 _LEVELS = 4
@@ -52,12 +52,32 @@ def anchors(node: Node, beside: list[Node], levels: int = _LEVELS) -> Iterator[A
             for other in beside:
                 if other.op == node.op and other is not node:
                     step = difference(x, other.args[0])
-                    if len(full_polynomial(step)) < len(full_polynomial(x)):
+                    if _variable_terms(step) < _variable_terms(x):
                         yield Anchor(other, Node(f"{node.op}_difference", other.args[0], step))
+
+
+def _variable_terms(node: Node) -> int:
+    return len(full_polynomial(node).keys() - {UNIT})
+
+
+def _for_either_sign(anchor: Anchor) -> Iterator[Anchor]:
+    """A base such as sqrt(c^2) is also just c, where that is positive."""
+    yield anchor
+    base = simplify(anchor.base)
+    if sizes := {node: node.args[0] for node in walk(base) if node.op == "abs"}:
+        valid = reduce(Node.__and__, (x > 0 for x in sizes.values()), anchor.valid)
+        yield Anchor(substitute(base, sizes), anchor.rest, valid)
 
 
 def offset(node: Node, levels: int = _LEVELS) -> Anchor | None:
     """An anchor whose base is the same in every row."""
+    if (offset, levels) not in node.memo:
+        node.memo[offset, levels] = _offset(node, levels)
+    anchor: Anchor | None = node.memo[offset, levels]
+    return anchor
+
+
+def _offset(node: Node, levels: int) -> Anchor | None:
     parts = []
     for number, term in terms(node) or ():
         if term is ONE or (node.shape.rows and not term.shape.rows):
@@ -66,9 +86,10 @@ def offset(node: Node, levels: int = _LEVELS) -> Anchor | None:
             found = (anchor for anchor in anchors(term, [], levels - 1) if not anchor.base.shape.rows)
             parts.append(next(found, Anchor(ZERO, term)).times(number * ONE))
     total = combined(parts) if parts else None
-    if total is None or total.rest is ZERO or (base := simplify(total.base)) is ZERO:
+    if total is None or total.rest is ZERO:
         return None
-    return total._replace(base=base)
+    base = simplify(from_polynomial(full_polynomial(simplify(total.base))))
+    return None if base is ZERO else total._replace(base=base)
 
 
 def combined(parts: list[Anchor]) -> Anchor:
@@ -105,7 +126,7 @@ def _of_power(node: Node, levels: int) -> Iterator[Anchor]:
                 base**y, rest * reduce(add, (x**i * base ** (n - 1 - i) for i in range(int(n)))), valid
             )
         else:
-            yield Anchor(base**y, base**y * F.expm1(y * F.log1p(rest / base)), near)
+            yield from _for_either_sign(Anchor(base**y, base**y * F.expm1(y * F.log1p(rest / base)), near))
     elif y.op != "const" and bounds(x).low >= 0:
         yield Anchor(ONE, F.expm1(y * F.yielding(F.log(x))))
 
@@ -113,7 +134,9 @@ def _of_power(node: Node, levels: int) -> Iterator[Anchor]:
 def _of_log(x: Node, levels: int) -> Iterator[Anchor]:
     if inner := offset(x, levels):
         base, rest, valid = inner
-        yield Anchor(logarithm(base), F.log1p(rest / base), valid & (F.abs(rest) < base / 2))
+        yield from _for_either_sign(
+            Anchor(logarithm(base), F.log1p(rest / base), valid & (F.abs(rest) < base / 2))
+        )
     # Near a ratio of 1, as in a deviance.
     below = reduce(mul, (f**-1 for f in factors(x) if base_and_exponent(f)[1] == -1), ONE)
     above = reduce(mul, (f for f in factors(x) if base_and_exponent(f)[1] != -1), ONE)

@@ -10,12 +10,12 @@ from lossdsl.functions import FUNCTIONS, applied
 from lossdsl.ir import ONE, OUTPUTS, ZERO, F, Node, input_names
 from lossdsl.passes.algebra import base_and_exponent, coefficient, factors, terms
 from lossdsl.passes.facts import bounds, keeps_hazards
-from lossdsl.passes.polynomials import collapsed
+from lossdsl.passes.polynomials import collapsed, polynomial
 from lossdsl.passes.simplify import simplify
 
 _LEVELS = 4  # of sums and products to look through
 _MOST_CANDIDATES = 4
-_CHOICES = ("where", "min", "max")
+_CHOICES = ("where", "min", "max", "abs")
 
 
 class _Ends(NamedTuple):
@@ -91,14 +91,13 @@ def _sum(a: Node, b: Node, depth: int) -> tuple[Node, bool]:
     """a + b, and whether something in it cancelled."""
     if b is ZERO:
         return a, False
-    if a.op == b.op == "const":
-        total = simplify(a + b)
-        return total, abs(total.value) < abs(a.value) / 16
     plain = simplify(a + b)
+    left = polynomial(plain)
+    cancels = any(abs(left.get(monomial, 0)) < abs(number) / 16 for monomial, number in polynomial(a).items())
+    cancels = cancels and all(plain is not base for monomial in left for base, _ in monomial)
     total = simplify(collapsed(plain))
-    count = [len(terms(x) or ()) for x in (total, a, b)]
     better = complemented(total, depth=depth - 1) if depth else total
-    return better, count[0] < count[1] + count[2] or better is not total
+    return better, cancels or better is not total
 
 
 def complemented(node: Node, *, eager: bool = False, depth: int = 2) -> Node:
@@ -111,13 +110,7 @@ def complemented(node: Node, *, eager: bool = False, depth: int = 2) -> Node:
             continue
         if pair := _ends(pivot):
             (at_up, up_cancels), (at_down, down_cancels) = _sum(a, b, depth), _sum(a, c, depth)
-            data = input_names(a) | input_names(b) | input_names(c)
-            may_cancel = (
-                bool(data)
-                and not data & input_names(pivot)
-                and (eager or pair.low == 0)
-                and pivot.op != "sum"
-            )
+            may_cancel = (eager or pair.low == 0) and pivot.op != "sum" and _may_cancel(pivot, a, b, c)
             new = at_up * pair.up + at_down * pair.down if up_cancels or down_cancels or may_cancel else None
         else:
             new = _into_branches(pivot, a, b, depth)
@@ -126,8 +119,17 @@ def complemented(node: Node, *, eager: bool = False, depth: int = 2) -> Node:
     return node
 
 
+def _may_cancel(pivot: Node, a: Node, b: Node, c: Node) -> bool:
+    """Whether the coefficients are data that may well cancel at run time, as in label - p."""
+    data = input_names(a) | input_names(b) | input_names(c)
+    is_plain_sum = all(x.op == "const" and x.value * coefficient(a)[0] >= 0 for x in (b, c)) and a.op != "add"
+    return bool(data) and data.isdisjoint(input_names(pivot)) and not is_plain_sum
+
+
 def _into_branches(choice: Node, a: Node, b: Node, depth: int) -> Node | None:
     """a + b*choice as a choice between sums, if a complement turns up in one of them."""
+    if choice.op == "abs":
+        choice = F.max(choice.args[0], simplify(-choice.args[0]))
     branches = choice.args[choice.op == "where" :]
     if (choice.op != "where" and b.op != "const") or not any(map(_holds_complement, branches)):
         return None
@@ -143,6 +145,5 @@ def _holds_complement(node: Node, levels: int = 2) -> bool:
     """Whether this is, or chooses, a probability or one minus something."""
     if node.op in _CHOICES:
         return levels > 0 and any(_holds_complement(arg, levels - 1) for arg in node.args)
-    return bool(_candidates(node)) or any(
-        rest is ONE for _, rest in (terms(node) or ()) if node.op != "const"
-    )
+    has_one = node.op != "const" and any(rest is ONE for _, rest in terms(node) or ())
+    return has_one or any(map(_ends, _candidates(node)))

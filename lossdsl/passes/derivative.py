@@ -35,7 +35,11 @@ def times(a: Node, b: Node) -> Node:
     if ZERO in (a, b):
         return ZERO
     tests = []
-    parts = [F.side(*part.args) if part.op == "sign" else part for part in (*factors(a), *factors(b))]
+    parts = [*factors(a), *factors(b)]
+    # Beside the slope of abs(x), a user's sign(x) is part of the same kink.
+    parts = [
+        F.side(*part.args) if part.op == "sign" and F.side(*part.args) in parts else part for part in parts
+    ]
     for place in range(len(parts)):
         while (part := parts[place]).op == "where" and ZERO in part.args[1:]:
             chosen = 1 if part.args[2] is ZERO else 2

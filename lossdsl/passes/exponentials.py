@@ -13,10 +13,11 @@ from lossdsl.passes.algebra import base_and_exponent, coefficient, factors
 from lossdsl.passes.extents import extent
 from lossdsl.passes.facts import bounds, constant_exponent, proves
 from lossdsl.passes.identities import difference, shortened
+from lossdsl.passes.polynomials import UNIT, polynomial
 from lossdsl.passes.simplify import simplify
 
 _FADED = 2e-9  # its square is below float64's precision, and its inverse square within float32's range
-_PICKS = ("take", "slice", "stop_gradient")
+_PICKS = ("take", "slice", "stop_gradient", "yielding")
 _TAKEN_APART = ("add", "mul", "pow", "abs", "where", "min", "max", "largest", "sum", "cumsum", *_PICKS)
 
 
@@ -25,7 +26,11 @@ class Scaled(NamedTuple):
     exponent: Node
 
     def joined(self) -> Node:
-        return simplify(self.coefficient * F.exp(shortened(self.exponent)))
+        exponent = shortened(self.exponent)
+        number = polynomial(exponent).get(UNIT, 0.0)
+        if 0 < abs(number) < 5 and len(polynomial(exponent)) == 2:  # so that a sigmoid is seen
+            return simplify(self.coefficient * F.exp(number) * F.exp(exponent - number))
+        return simplify(self.coefficient * F.exp(exponent))
 
 
 def _scaled(coefficient: Node, exponent: Node) -> Scaled:
@@ -101,7 +106,8 @@ def _sum(node: Node, first: Scaled, second: Scaled) -> Scaled:
         first, second = second, first
     if second.exponent is ZERO:
         size, other = bounds(second.coefficient), bounds(first.coefficient)
-        if (size * other).low >= 0 and abs(size).low > 0 and not extent(node).huge:
+        is_softplus = ONE in node.args and any(term.op == "exp" for term in node.args)
+        if (size * other).low >= 0 and abs(size).low > 0 and not (extent(node).huge or is_softplus):
             return Scaled(node, ZERO)  # like 1e-7 + sigmoid(x)
     else:
         second = with_powers_absorbed(second)
@@ -132,11 +138,8 @@ def _nonzero(x: Node) -> Node:
 def _exp_minus_one(x: Node) -> Scaled:
     rising = ONE if proves(x >= 0) else ZERO if proves(x <= 0) else x > 0
     falling = simplify(F.where(rising, -x, x))
-    c, a = (
-        _faded(F.exp(falling) - 1, falling, 0.5)
-        if extent(x).tiny or extent(x).fading
-        else (F.exp(falling) - 1, ZERO)
-    )
+    can_vanish = coefficient(x)[1].op != "add" and (extent(x).tiny or extent(x).fading)
+    c, a = _faded(F.expm1(falling), falling, 0.5) if can_vanish else (F.expm1(falling), ZERO)
     return _scaled(F.where(rising, -1, 1) * c, F.where(rising, x, 0) + a)
 
 
@@ -159,6 +162,8 @@ def _reduction(node: Node, term: Scaled) -> Scaled:
 
 def logarithm(x: Node) -> Node:
     """log(x), taken apart."""
+    if x.op == "min" and extent(x):
+        return simplify(x.with_args(map(logarithm, x.args)))
     c, a = with_powers_absorbed(split(x))
     number, rest = coefficient(c)
     base, exponent = base_and_exponent(rest)

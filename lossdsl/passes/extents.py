@@ -61,7 +61,7 @@ def extent(node: Node) -> Extent:
         case "pow" if (constant_exponent(node) or 1) < 0:
             faded = frozenset([(node, True)]) if parts[0].fading else _NOWHERE
             return Extent(parts[0].tiny | faded, parts[0].huge)
-        case "pow" | "abs" | "stop_gradient":
+        case "pow" | "abs" | "stop_gradient" | "yielding":
             return parts[0]
         case "add" | "max":
             both = _joined(node, parts)

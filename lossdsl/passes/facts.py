@@ -78,7 +78,7 @@ def hazards(node: Node) -> frozenset[tuple[str, Node]]:
     """The ways in which `node` can be undefined. A rewrite that loses one makes a number out of NaN."""
     if node.op in CONDITIONS:
         return frozenset()
-    if node.op == "input" or (node.op == "const" and node.value != node.value):
+    if (node.op == "input" and node.shape.rows) or (node.op == "const" and node.value != node.value):
         return frozenset([("is NaN", node)])
     found = frozenset().union(*map(hazards, node.args))
     if not node.args:

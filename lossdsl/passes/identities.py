@@ -6,6 +6,7 @@ from lossdsl.ir import OUTPUTS, F, Node, walk
 from lossdsl.passes.facts import keeps_hazards
 from lossdsl.passes.matcher import rewrites
 from lossdsl.passes.polynomials import (
+    UNIT,
     Polynomial,
     added,
     from_polynomial,
@@ -26,9 +27,9 @@ def _atoms(monomials: Polynomial) -> list[Node]:
     )
 
 
-def _length(monomials: Polynomial) -> tuple[int, int]:
+def _length(monomials: Polynomial) -> tuple[int, int, int]:
     picked = (atom.args[0] if atom.op == "take" else atom for atom in _atoms(monomials))
-    return sum(atom.op in _LOGS for atom in picked), len(monomials)
+    return sum(atom.op in _LOGS for atom in picked), len(monomials.keys() - {UNIT}), len(monomials)
 
 
 def _alternatives(atom: Node, others: list[Node]) -> Iterator[Node]:
@@ -59,19 +60,20 @@ def _shorter(monomials: Polynomial) -> Polynomial | None:
     return None
 
 
-def shortened(node: Node) -> Node:
+def _shortest(node: Node) -> Node:
     monomials = original = polynomial(node)
     while len(monomials) > 1 and (new := _shorter(monomials)) is not None:
         monomials = new
-    if monomials is original:
-        return node
-    result = simplify(from_polynomial(monomials))
-    return result if keeps_hazards(node, result) else node
+    return node if monomials is original else simplify(from_polynomial(monomials))
+
+
+def shortened(node: Node) -> Node:
+    return result if keeps_hazards(node, result := _shortest(node)) else node
 
 
 def difference(a: Node, b: Node) -> Node:
-    """a - b, with all that they share taken out, even from inside residuals."""
-    result = shortened(simplify(a - b))
+    """a - b, with all that they share taken out, even from inside residuals. It may be defined where they are not."""
+    result = _shortest(simplify(a - b))
     opened = full_polynomial(result)
     shares = len(opened) < len(polynomial(result)) or len(opened) < max(
         len(full_polynomial(x)) for x in (a, b)

@@ -8,7 +8,7 @@ from operator import or_
 
 from lossdsl.functions import FUNCTIONS, applied
 from lossdsl.ir import ONE, SCALAR, F, Node, Shape, bottom_up, const, walk
-from lossdsl.passes.algebra import base_and_exponent, coefficient, factors, power
+from lossdsl.passes.algebra import add_numbers, base_and_exponent, coefficient, factors, power
 from lossdsl.passes.extents import extent
 from lossdsl.passes.facts import bounds, constant_exponent
 from lossdsl.passes.simplify import simplify
@@ -145,7 +145,7 @@ class _Lowering:
 
     def quotient(self, start: Node, parts: list[Node]) -> Node:
         """Multiplying and dividing in turn keeps each step in range, as in x*x/d/d/d."""
-        powers = [self.whole_power(*base_and_exponent(part)) for part in parts]
+        powers = [each for part in parts for each in self.whole_powers(*base_and_exponent(part))]
         above = [x for x, n in powers for _ in range(n)]
         below = [x for x, n in powers for _ in range(-n)]
         if not below:
@@ -158,15 +158,18 @@ class _Lowering:
         steps += [((i + 0.6) / len(below), F.reciprocal(x)) for i, x in enumerate(below)]
         return reduce(Node.__mul__, (x for _, x in sorted(steps, key=lambda step: step[0])), start)
 
-    def whole_power(self, base: Node, exponent: float) -> tuple[Node, int]:
+    def whole_powers(self, base: Node, exponent: float) -> list[tuple[Node, int]]:
         x = self.lowered[base]
-        if exponent % 0.5 or not abs(exponent) <= _MOST_UNROLLED:
-            return F.pow(x, exponent), 1
+        if not abs(exponent) <= _MOST_UNROLLED:
+            return [(F.pow(x, exponent), 1)]
+        if exponent % 0.5:  # the error of a general power grows with its exponent
+            whole = int(exponent)
+            return [(F.pow(x, add_numbers(exponent, -float(whole))), 1), *[(x, whole)] * (whole != 0)]
         if exponent.is_integer():
-            return x, int(exponent)
+            return [(x, int(exponent))]
         roots = [_square_root_of(term) for term in base.args] if base.op == "add" else [None]
         root = F.hypot(*self.all(filter(None, roots))) if all(roots) else F.sqrt(x)
-        return root, int(2 * exponent)
+        return [(root, int(2 * exponent))]
 
     def exactly(self, node: Node, levels: int = 6) -> Node:
         """With true divisions: 49/49 is 1, but 49*(1/49) is not."""

@@ -7,17 +7,18 @@ from typing import NamedTuple
 
 from lossdsl.functions import FUNCTIONS, MIXING
 from lossdsl.ir import Axis, Node, input_names, rewrite
-from lossdsl.passes.facts import proves
+from lossdsl.passes.facts import keeps_hazards, proves
 from lossdsl.syntax.builder import Builder
 
 Normalise = Callable[[Node], Node]
-_ARITHMETIC = ("plus", "sub", "times", "div", "neg")
+_ARITHMETIC = ("plus", "sub", "times", "div", "neg", "sqrt")
 
 
 class Rule(NamedTuple):
     pattern: Node
     result: Node
     fact: Node | None
+    same_domain: bool
 
 
 class _Match(NamedTuple):
@@ -36,7 +37,10 @@ def _graph(text: str) -> Node:
 def parse_rule(line: str) -> Rule:
     pattern, _, rest = line.partition("->")
     result, _, fact = rest.partition(" if ")
-    return Rule(_graph(pattern), _graph(result), _graph(fact) if fact else None)
+    same_domain = pattern.endswith("<")
+    return Rule(
+        _graph(pattern.removesuffix("<")), _graph(result), _graph(fact) if fact else None, same_domain
+    )
 
 
 @cache
@@ -63,7 +67,7 @@ def _match(pattern: Node, node: Node, match: _Match, normalise: Normalise) -> _M
             if match.values.get(pattern.value, node) is node
             else None
         )
-    if pattern.op == "mul" and input_names(pattern) <= match.values.keys():  # -x has many forms
+    if pattern.args and input_names(pattern) <= match.values.keys():  # -x and x^2 have many forms
         return match if normalise(_filled(pattern, match)) is node else None
     if pattern.op != node.op or len(pattern.args) != len(node.args) or pattern.op == "const":
         return match if pattern is node else None
@@ -102,4 +106,6 @@ def rewrites(table: str, node: Node, normalise: Normalise) -> Iterator[Node]:
         for match, left_over in _matches(rule.pattern, node, normalise):
             if rule.fact is None or proves(_filled(rule.fact, match)):
                 result = _filled(rule.result, match)
-                yield Node("mul", result, *left_over) if left_over else result
+                result = Node("mul", result, *left_over) if left_over else result
+                if rule.same_domain or keeps_hazards(node, result):
+                    yield result

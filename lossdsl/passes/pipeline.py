@@ -85,7 +85,7 @@ def build_program(formula: Formula, request: Request) -> Program:
         by_row = splittable and x.shape.rows
         for kind, node in zip(
             ("gradient", "hessian"),
-            _derivatives(per_row if by_row else total, x, request.hessian),
+            _derivatives(per_row if by_row else total, x, request.hessian, shift),
             strict=False,
         ):
             results.append(
@@ -107,9 +107,10 @@ def build_program(formula: Formula, request: Request) -> Program:
     )
 
 
-def _derivatives(root: Node, x: Node, hessian: bool) -> list[Node]:
-    gradient = restabilise(pull_back({root: ONE}, [x])[0])
-    found = [gradient, restabilise(hessian_diagonal(gradient, x))] if hessian else [gradient]
+def _derivatives(root: Node, x: Node, hessian: bool, shift: Shift) -> list[Node]:
+    found = spell_out_softmax([restabilise(pull_back({root: ONE}, [x])[0])], shift)
+    if hessian:
+        found += spell_out_softmax([restabilise(hessian_diagonal(found[0], x))], shift)
     return [averaged_at_kinks(node) for node in found]
 
 
@@ -167,5 +168,7 @@ def readable_derivative(
         return without_cancellation(root), names
     [plain] = spell_out_softmax([root], Shift.NONE)
     total = F.sum(F.sum(plain), value=ROWS) if depends_on_batch(plain) and plain.shape.rows else plain
-    derivative = _derivatives(simplify(total), variable(wrt, shapes.get(wrt, SCALAR)), hessian=order == 2)[-1]
+    derivative = _derivatives(
+        simplify(total), variable(wrt, shapes.get(wrt, SCALAR)), order == 2, Shift.NONE
+    )[-1]
     return derivative if plain is root else stabilise(derivative)[0], names

@@ -92,13 +92,16 @@ def in_order(monomial: Monomial) -> list[tuple[Node, float]]:
 
 
 def from_polynomial(polynomial: Polynomial) -> Node:
-    products = [
-        product(
-            [const(number), *(power(base, exponent) for base, exponent in in_order(monomial))], cancel=True
-        )
-        for monomial, number in polynomial.items()
-    ]
-    return reduce(add, products, ZERO)
+    """Terms that differ only in plain inputs are gathered, so (1 - label)*x is still 0 where label is 1."""
+    gathered: dict[Monomial, list[Node]] = {}
+    for monomial, number in polynomial.items():
+        inputs = frozenset(pair for pair in monomial if pair[0].op == "input")
+        gathered.setdefault(monomial - inputs, []).append(_product(const(number), inputs))
+    return reduce(add, (_product(reduce(add, parts), rest) for rest, parts in gathered.items()), ZERO)
+
+
+def _product(first: Node, monomial: Monomial) -> Node:
+    return product([first, *(power(base, exponent) for base, exponent in in_order(monomial))], cancel=True)
 
 
 def collapsed(node: Node) -> Node:

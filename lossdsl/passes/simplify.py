@@ -3,7 +3,7 @@
 import numpy as np
 
 from lossdsl.functions import FUNCTIONS, MIXING
-from lossdsl.ir import ONE, OUTPUTS, REDUCTIONS, ZERO, F, Node, bottom_up, const
+from lossdsl.ir import ONE, OUTPUTS, REDUCTIONS, ROWS, ZERO, F, Node, bottom_up, const
 from lossdsl.passes.algebra import add, coefficient, power, product, scale
 from lossdsl.passes.facts import constant_exponent, keeps_hazards
 from lossdsl.passes.matcher import rewrites
@@ -26,7 +26,7 @@ def simplify(node: Node) -> Node:
 def _rewritten(node: Node) -> Node:
     if node.op == "add" and (new := collapsed(node)) is not node and keeps_hazards(node, new):
         return new
-    return next((new for new in rewrites(RULES, node, simplify) if keeps_hazards(node, new)), node)
+    return next(rewrites(RULES, node, simplify), node)
 
 
 def _normalised(node: Node) -> Node:
@@ -44,8 +44,8 @@ def _normalised(node: Node) -> Node:
     if function.numpy and all(arg.op == "const" for arg in node.args):
         with np.errstate(all="ignore"):
             return const(function.numpy(*(np.float64(arg.value) for arg in node.args)))
-    if node.op in ("where", "masked") and first.op == "const":
-        return node.args[1] if first.value else (*node.args, ZERO)[2]
+    if node.op == "where" and first.op == "const":
+        return node.args[1 if first.value else 2]
     if node.op in ("and", "or"):
         for known, other in (node.args, node.args[::-1]):
             if known.op == "const":
@@ -66,8 +66,19 @@ def _across_outputs(node: Node) -> Node:
         return x if x.shape.width == node.value else node
     if node.value is OUTPUTS and x.shape.width == 1 and node.op in (*REDUCTIONS, "cumsum"):
         return x
+    if node.op == x.op == "sum" and (node.value, x.value) == (
+        OUTPUTS,
+        ROWS,
+    ):  # one number to gather, not many
+        return x.with_args([node.with_args(x.args)])
     if node.op == "sum" and node.value is OUTPUTS and x.op == "spread":
         return x.value * x.args[0]
+    if node.op == "sum" and node.value is OUTPUTS and x.op == "where" and x.args[2].op == "nan_or_zero":
+        index = x.args[2].args[0]
+        if x.args[0] is F.equal(F.position(value=x.shape.width), index):  # sum(onehot(i)*x) is x[i]
+            return F.take(F.spread(x.args[1], value=x.shape.width), index) + x.args[2] * (
+                x.args[1].shape.width == 1
+            )
     return ZERO if node.op in _LINEAR and x is ZERO else node
 
 

@@ -88,7 +88,7 @@ def _typed(node: Node, args: list[Node], shapes: Mapping[str, Shape]) -> Node:
             index = _index(args[0], outputs)
             if outputs == 1:
                 raise InputError("onehot needs a pred with one output for each class")
-            return F.checked_test(F.equal(F.position(value=outputs), index), F.nan_or_zero(index))
+            return F.masked(F.equal(F.position(value=outputs), index), 1, F.nan_or_zero(index))
         case "batch_sum" | "batch_mean":
             total = F.sum(weighted(args[0], row_weight(shapes)), value=ROWS)
             return total if node.op == "batch_sum" else total / variable(COUNT)

@@ -4,11 +4,11 @@ from functools import reduce
 from operator import and_, mul
 
 from lossdsl.ir import ONE, SCALAR, F, Node, bottom_up, rebuilt, walk
-from lossdsl.passes.algebra import coefficient, factors
+from lossdsl.passes.algebra import base_and_exponent, coefficient, factors
 from lossdsl.passes.complements import complemented
 from lossdsl.passes.exponentials import logarithm, split
 from lossdsl.passes.extents import extent, is_plain_sum, may_overflow_apart
-from lossdsl.passes.facts import constant_exponent, keeps_hazards
+from lossdsl.passes.facts import bounds, constant_exponent, keeps_hazards
 from lossdsl.passes.identities import shortened
 from lossdsl.passes.polynomials import over_common_denominator
 from lossdsl.passes.simplify import simplify
@@ -48,6 +48,8 @@ def _logs_and_complements(original: Node) -> Node:
     node = simplify(original.with_args(map(_logs_and_complements, original.args)))
     if original.op == "log" and node.op == "log":
         return logarithm(_eagerly_complemented(node.args[0]))
+    if node.op == "lgamma" and bounds(x := node.args[0]).positive and (extent(x).tiny or extent(x).fading):
+        return simplify(F.lgamma(1 + x) - logarithm(x))  # its pole at 0 is that of a log
     number, rest = coefficient(node)
     if original.op == "add" and rest.op == "add":
         fraction = simplify(over_common_denominator(rest))
@@ -95,4 +97,9 @@ def restabilise(original: Node) -> Node:
     node = simplify(original.with_args(map(restabilise, original.args)))
     if original.op == "add":
         return complemented(node)
-    return _on_exponents(node) if node.op == "mul" else node
+    if node.op != "mul":
+        return node
+    # A sum that the chain rule gathered would cost further passes to take apart.
+    sums = [factor for factor in node.args if base_and_exponent(factor)[0].op == "sum"]
+    others = simplify(Node("mul", ONE, *(factor for factor in node.args if factor not in sums)))
+    return simplify(reduce(mul, sums, _on_exponents(others) if others.op == "mul" else others))
