@@ -32,9 +32,8 @@ def as_value(name: str, value: Any) -> Value:
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be numbers in rows of one length: {error}") from None
     if array.dtype.kind not in "biuf":
-        raise InputError(
-            f"{name} must be real numbers, not {'text' if array.dtype.kind in 'OSU' and value is not None else type(value).__name__ if value is None else array.dtype}"
-        )
+        found = "None" if value is None else "text" if array.dtype.kind in "OSU" else array.dtype
+        raise InputError(f"{name} must be real numbers, not {found}")
     return float(array) if array.ndim == 0 else array
 
 
@@ -84,27 +83,30 @@ class Arguments:
 
 
 def checked_arguments(formula: Formula, values: Mapping[str, Value], also: Collection[str] = ()) -> Arguments:
-    """The shapes of the inputs that the formula reads, and of those named in `also`."""
-    check_known(formula, values.keys() - formula.penalties.keys() - set(also))
-    _check_given(formula, values)
-    arrays = {
-        name: value for name, value in values.items() if isinstance(value, np.ndarray) and name != WEIGHT
-    }
-    leader = "pred" if "pred" in values else max(arrays, key=lambda name: arrays[name].size, default="pred")
-    if leader not in arrays or not arrays[leader].size:
-        given = np.shape(values[leader]) if leader in values else "missing"
+    shapes, leader = checked_shapes(formula, {name: np.shape(x) for name, x in values.items()}, also)
+    like = np.asarray(values[leader])
+    return Arguments(shapes, like.shape, np.dtype(np.float32 if like.dtype.str[1:] == "f4" else np.float64))
+
+
+def checked_shapes(
+    formula: Formula, sizes: Mapping[str, tuple[int, ...]], also: Collection[str] = ()
+) -> tuple[dict[str, Shape], str]:
+    """The shapes of the inputs that the formula reads or `also` names, and which one stands for `pred`."""
+    check_known(formula, sizes.keys() - formula.penalties.keys() - set(also))
+    _check_given(formula, sizes)
+    arrays = {name: prod(size) for name, size in sizes.items() if size and name != WEIGHT}
+    leader = "pred" if "pred" in sizes else max(arrays, key=arrays.__getitem__, default="pred")
+    if arrays.get(leader, 0) == 0:
         raise InputError(
-            f"{leader} must have the shape (rows,) or (rows, outputs), with at least one row; it is {given}"
+            f"{leader} must have the shape (rows,) or (rows, outputs), with at least one row; "
+            f"it is {sizes.get(leader, 'missing')}"
         )
-    like = arrays[leader].shape
     picks = bool(formula.calls("take", "subscript"))
     needed = ["pred", *formula.names, *formula.penalties, *also, WEIGHT]
     shapes = {
-        name: _shape(name, np.shape(values[name]), leader, like, picks) for name in needed if name in values
+        name: _shape(name, sizes[name], leader, sizes[leader], picks) for name in needed if name in sizes
     }
-    return Arguments(
-        shapes, like, np.dtype(np.float32 if arrays[leader].dtype.str[1:] == "f4" else np.float64)
-    )
+    return shapes, leader
 
 
 def _shape(name: str, given: tuple[int, ...], leader: str, like: tuple[int, ...], any_width: bool) -> Shape:
@@ -126,6 +128,6 @@ def _shape(name: str, given: tuple[int, ...], leader: str, like: tuple[int, ...]
         [(rows,), (rows, 1), (1, *like[1:]), like] if outputs > 1 else [(rows,), (rows, 1)]
     )
     raise InputError(
-        f"{name} has the shape {given}, which doesn't fit {leader}'s {like}. It must be a scalar, or have the shape "
-        + " or ".join(map(str, allowed))
+        f"{name} has the shape {given}, which doesn't fit {leader}'s {like}. "
+        f"It must be a scalar, or have the shape {' or '.join(map(str, allowed))}"
     )

@@ -57,21 +57,21 @@ class Program:
 
 
 @contextmanager
-def _bounded_depth() -> Iterator[None]:
+def bounded_depth() -> Iterator[None]:
     try:
         yield
     except RecursionError:
         raise FormulaError("The formula's definitions build on one another too deeply") from None
 
 
-@_bounded_depth()
+@bounded_depth()
 def build_program(formula: Formula, request: Request) -> Program:
     shapes = dict(request.shapes)
     root = specialise(formula, shapes)[formula.root]
     weight, share, splittable = row_weight(shapes), variable(SHARE), not depends_on_batch(root)
     shift = Shift.PINNED if request.hessian else Shift.CONSTANT
     per_row, once, *whole = spell_out_softmax(
-        stabilise(*_row_and_batch_parts(root, formula), *[root] * request.unreduced), shift
+        stabilise(*row_and_batch_parts(root, formula), *[root] * request.unreduced), shift
     )
     has_rows = root.shape.rows or splittable
     results = [
@@ -114,7 +114,7 @@ def _derivatives(root: Node, x: Node, hessian: bool, shift: Shift) -> list[Node]
     return [averaged_at_kinks(node) for node in found]
 
 
-def _row_and_batch_parts(root: Node, formula: Formula) -> tuple[Node, Node]:
+def row_and_batch_parts(root: Node, formula: Formula) -> tuple[Node, Node]:
     """One row's sum over its outputs, and what counts once for the batch."""
 
     def counts_once(node: Node) -> bool:
@@ -144,7 +144,7 @@ def _row_and_batch_parts(root: Node, formula: Formula) -> tuple[Node, Node]:
     return F.sum(F.spread(reduce(add, by_row, ZERO), value=width)) + penalties, once
 
 
-@_bounded_depth()
+@bounded_depth()
 def lowered_values(
     formula: Formula, nodes: list[Node], shapes: Mapping[str, Shape]
 ) -> list[tuple[Node, Shape]]:
@@ -155,7 +155,7 @@ def lowered_values(
     return [(new, typed[node].shape) for node, new in zip(nodes, lowered, strict=True)]
 
 
-@_bounded_depth()
+@bounded_depth()
 def readable_derivative(
     formula: Formula, shapes: Mapping[str, Shape], wrt: str, order: int
 ) -> tuple[Node, dict[Node, str]]:
