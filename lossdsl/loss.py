@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy import ndarray
@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 from lossdsl.calls.arguments import Array, Value, as_value, check_known
 from lossdsl.calls.plan import Plan, Task
 from lossdsl.calls.trace import Trace, trace
-from lossdsl.errors import FormulaError, InputError, did_you_mean
+from lossdsl.errors import FormulaError, InputError
+from lossdsl.extras import require
 from lossdsl.ir import WEIGHT, Node
 from lossdsl.library import CALLABLE, LIBRARY
 from lossdsl.passes.display import as_written
@@ -25,8 +26,13 @@ from lossdsl.syntax.formula import NET_WEIGHTS
 from lossdsl.syntax.latex import formula_latex
 from lossdsl.syntax.printing import expression_text, formula_text
 
+if TYPE_CHECKING:
+    from lossdsl.adapters.jax import JaxLoss
+    from lossdsl.adapters.keras import KerasLoss
+    from lossdsl.adapters.torch import TorchLoss
+
 OUTPUTS = ("identity", "sigmoid", "softmax", "exp", "softplus")
-_ALIASES = {"y_pred": "pred", "y_true": "label"}
+ALIASES = {"y_pred": "pred", "y_true": "label"}
 _MOST_PLANS = 256
 
 Inputs = Mapping[str, Any] | None
@@ -82,9 +88,7 @@ class Loss:
         if not isinstance(formula, str):
             raise FormulaError(f"A formula is text, such as '(pred - label)^2', not {type(formula).__name__}")
         if output not in (None, *OUTPUTS):
-            raise InputError(
-                f"output must be one of {', '.join(OUTPUTS)}, not {output!r}. {did_you_mean(str(output), OUTPUTS)}".strip()
-            )
+            raise InputError(f"output must be one of {', '.join(OUTPUTS)}, not {output!r}")
         self.formula, self.output = formula, output
         self.parsed = _parsed(formula, output)
         if output not in (None, "identity") and not self.uses_pred:
@@ -190,9 +194,7 @@ class Loss:
     ) -> dict[str, Any]:
         given = self._bound.copy()
         if values or inputs:
-            given |= {
-                _ALIASES.get(name, name): value for name, value in (values | dict(inputs or {})).items()
-            }
+            given |= {ALIASES.get(name, name): value for name, value in (values | dict(inputs or {})).items()}
         if pred is not None:
             given["pred"] = pred
         if label is not None:
@@ -234,7 +236,7 @@ class Loss:
     def _plan(self, task: tuple[Any, ...], given: dict[str, Value]) -> Plan:
         asked = Task(*task)
         wrt = tuple(
-            _ALIASES.get(name, name) for name in ([asked.wrt] if isinstance(asked.wrt, str) else asked.wrt)
+            ALIASES.get(name, name) for name in ([asked.wrt] if isinstance(asked.wrt, str) else asked.wrt)
         )
         for name in self.parsed.penalties:
             if inside := set(wrt) & set(self.parsed.penalty(name)[0].names):
@@ -277,6 +279,39 @@ class Loss:
         return array_kernel_source(
             build_program(self.parsed, Request(tuple(shapes.items()), wrt)), np.float32
         )
+
+    def to_torch(self) -> TorchLoss:
+        """An `nn.Module` that is called as this loss is, on any device and under any transform."""
+        require("torch", "torch")
+        from lossdsl.adapters.torch import TorchLoss
+
+        return TorchLoss(self)
+
+    def to_jax(self) -> JaxLoss:
+        """A function of JAX arrays that is called as this loss is, under any transform."""
+        require("jax", "jax")
+        from lossdsl.adapters.jax import JaxLoss
+
+        return JaxLoss(self)
+
+    def to_keras(
+        self,
+        name: str | None = None,
+        reduction: str | None = "sum_over_batch_size",
+        dtype: Any = None,
+        inputs: Inputs = None,
+        **values: Any,
+    ) -> KerasLoss:
+        """A `keras.Loss` that saves with its model. Other keywords are values for the formula's inputs."""
+        require("keras", "keras")
+        from lossdsl.adapters.keras import KerasLoss
+
+        return KerasLoss(compile(self, inputs=values | dict(inputs or {})), name, reduction, dtype)
+
+    @property
+    def bound_defaults(self) -> dict[str, Value]:
+        """The defaults as a call would give them: a list has become one row."""
+        return self._bound.copy()
 
     def with_output(self, output: str | None) -> Loss:
         """This loss, taking raw scores. A link is never applied twice."""
@@ -341,10 +376,9 @@ class Loss:
         return Loss, (self.formula, self.output, self.defaults)
 
     def __repr__(self) -> str:
-        given = {"output": self.output} | {
-            n: x for n, x in self.defaults.items() if x is not self.parsed.defaults.get(n)
-        }
-        return f"Loss({', '.join([repr(self.formula), *(f'{n}={x!r}' for n, x in given.items() if x is not None)])})"
+        given = {name: x for name, x in self.defaults.items() if x is not self.parsed.defaults.get(name)}
+        keywords = [f"{name}={x!r}" for name, x in ({"output": self.output} | given).items() if x is not None]
+        return f"Loss({', '.join([repr(self.formula), *keywords])})"
 
     def _repr_latex_(self) -> str:
         return f"$${self.latex()}$$"

@@ -1,0 +1,1 @@
+"""A loss in the terms of another framework."""
