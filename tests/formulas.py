@@ -5,12 +5,35 @@ from hypothesis import strategies as st
 NUMBERS = ["1", "2", "0.5", "3", "0.25", "1.5"]
 # Each is defined for every argument, so that most formulas have a value.
 SMOOTH = [
-    *(f"{name}({{}})" for name in "sigmoid tanh softplus log_sigmoid logcosh sin cos atan asinh erf erfc".split()),
+    *(
+        f"{name}({{}})"
+        for name in [
+            "sigmoid",
+            "tanh",
+            "softplus",
+            "log_sigmoid",
+            "logcosh",
+            "sin",
+            "cos",
+            "atan",
+            "asinh",
+            "erf",
+            "erfc",
+        ]
+    ),
     *("normal_cdf({})", "log_normal_cdf({})", "square({})", "(-{})", "(1 - {})", "(1 + {})", "{}^2", "{}^3"),
-    *("exp(sin({}))", "exp(-{}^2)", "exp({}/4)", "expm1(tanh({}))", "cosh(atan({}))", "sinh(cos({}))", "2^atan({})"),
+    *(
+        "exp(sin({}))",
+        "exp(-{}^2)",
+        "exp({}/4)",
+        "expm1(tanh({}))",
+        "cosh(atan({}))",
+        "sinh(cos({}))",
+        "2^atan({})",
+    ),
     *("sqrt(1 + {}^2)", "log(1 + {}^2)", "log1p(exp({}))", "log(sigmoid({}))", "log(1 - sigmoid({}))"),
     *("lgamma(softplus({}))", "digamma(1 + {}^2)", "atanh(sin({})/2)", "(1/(1 + exp({})))", "sigmoid({})^a"),
-]  # fmt: skip
+]
 KINKED = ["abs({})", "relu({})", "clip({}, -0.7, 1.1)", "abs({})^1.5", "sign({})", "floor(1.37*{} + 0.123)"]
 PARTIAL = ["log({})", "sqrt({})", "{}^a", "log1p({})", "logit({})", "exp(log({}))", "sqrt({})^2", "atanh({})"]
 BINARY = [
@@ -30,7 +53,8 @@ BINARY += [
     "log(exp({}) + sigmoid({}))",
 ]
 ACROSS_OUTPUTS = [
-    f"{name}({{}} + pred)" for name in "sum mean max min logsumexp softmax log_softmax norm cumsum".split()
+    f"{name}({{}} + pred)"
+    for name in ["sum", "mean", "max", "min", "logsumexp", "softmax", "log_softmax", "norm", "cumsum"]
 ]
 ACROSS_OUTPUTS += [
     "({}*pred)[0]",

@@ -1,10 +1,11 @@
-"""A formula's true value and derivatives, from Python's own parser and mpmath. It shares no code with lossdsl.
+"""A formula's true value and derivatives, from Python's parser and mpmath. It shares no code with lossdsl.
 
 Values are arrays of mpmath numbers with two axes: rows and outputs.
 """
 
 import re
 from functools import reduce
+from operator import eq, ge, gt, le, lt, mul, ne
 
 import mpmath as mp
 import numpy as np
@@ -32,10 +33,21 @@ def divide(a, b):
     return a / b if b else a * mp.inf
 
 
+def where(test, a, b):
+    return Values(np.where(Values(test).array != 0, Values(a).array, Values(b).array))
+
+
 def times(a, b):
-    if isinstance(b, Logs):
-        a, b = b, a
-    return xtimeslog(b, a) if isinstance(a, Logs) else real(lambda x, y: x * y)(a, b)
+    for x, y in ((a, b), (b, a)):
+        if isinstance(x, Tests):
+            return where(x, y, mp.mpf(0))
+        if isinstance(x, Logs):
+            return real(lambda factor, log: factor * log if factor else 0)(y, x)
+    return real(mul)(a, b)
+
+
+def comparison(holds):
+    return lambda a, b: Tests(np.frompyfunc(lambda x, y: mp.mpf(holds(x, y)), 2, 1)(a.array, Values(b).array))
 
 
 class Values:
@@ -57,16 +69,15 @@ class Values:
     __pow__ = real(lambda a, b: a**b if a or b >= 0 else mp.inf)
     __rpow__ = flipped(__pow__)
     __neg__ = real(lambda a: -a)
-    __lt__, __le__ = real(lambda a, b: a < b), real(lambda a, b: a <= b)
-    __gt__, __ge__ = real(lambda a, b: a > b), real(lambda a, b: a >= b)
-    __eq__, __ne__ = real(lambda a, b: a == b), real(lambda a, b: a != b)
+    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = map(comparison, (lt, le, gt, ge, eq, ne))
 
 
 class Logs(Values):
     """0 times one of these is 0."""
 
 
-xtimeslog = real(lambda x, log: x * log if x else 0)
+class Tests(Values):
+    """A product with one of these is a choice."""
 
 
 def along(axis, function):
@@ -91,9 +102,6 @@ def namespace(rows, outputs, weight):
 
     def batch_sum(x):
         return along(0, mp.fsum)(weight * x + np.zeros((rows, 1)))
-
-    def where(test, a, b):
-        return Values(np.where(Values(test).array != 0, Values(a).array, Values(b).array))
 
     return f | {
         "pi": Values(+mp.pi),
@@ -174,6 +182,10 @@ class Oracle:
             result = weight * result + np.zeros((len(inputs["pred"]), 1))
         return result.array if self.by_row else along(0, mp.fsum)(result).array
 
+    def value(self, inputs):
+        with mp.workdps(self.digits):
+            return self._loss({name: as_matrix(x) for name, x in inputs.items()}).astype(float)
+
     def _places(self, x):
         """Independent rows can all be moved at once."""
         return [(slice(None), k) for k in range(x.shape[1])] if self.by_row else list(np.ndindex(x.shape))
@@ -202,7 +214,9 @@ class Oracle:
                 for place in self._places(x) if name not in exact else ():
                     moved = x.copy()
                     moved[place] *= 1 - NUDGE
-                    for scale, old, new in zip(scales, right, self._derivatives(inputs | {name: moved}, wrt)):
+                    for scale, old, new in zip(
+                        scales, right, self._derivatives(inputs | {name: moved}, wrt), strict=True
+                    ):
                         scale += (
                             np.frompyfunc(lambda change: 0 if mp.isnan(change) else abs(change), 1, 1)(
                                 new - old

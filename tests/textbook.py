@@ -127,23 +127,36 @@ BINARY = {
 LIKELIHOODS = {
     "Tobit": likelihood(
         f"{NORMAL}; -log(where(c == 1, 1 - normal_cdf((label - pred)/s), normal(label, pred, s)))",
-        pred=PROBITS, label=[0.5], c=[0, 1], s=1.25,
+        pred=PROBITS,
+        label=[0.5],
+        c=[0, 1],
+        s=1.25,
     ),
-    "truncated normal": likelihood(f"{NORMAL}; -log(normal(label, pred, 1)/normal_cdf(pred))", pred=[-6, 0.7, 38], label=[0.5]),
+    "truncated normal": likelihood(
+        f"{NORMAL}; -log(normal(label, pred, 1)/normal_cdf(pred))", pred=[-6, 0.7, 38], label=[0.5]
+    ),
     "contaminated normal": likelihood(
         f"{NORMAL}; -log((1 - e)*normal(label, pred, 1) + e*normal(label, pred, s))",
-        pred=[-900, -90, -7.5, 0.4, 40], label=[0], e=0.1, s=3,
+        pred=[-900, -90, -7.5, 0.4, 40],
+        label=[0],
+        e=0.1,
+        s=3,
     ),
     "mixture with a weight of 0": likelihood(
         f"{NORMAL}; -log(w*normal(label, pred, 1) + (1 - w)*normal(label, -pred, 2))",
-        pred=[-90, 0.4, 40], label=[35], w=[0, 0.3, 1],
+        pred=[-90, 0.4, 40],
+        label=[35],
+        w=[0, 0.3, 1],
     ),
     "mixture density": likelihood(
         f"{NORMAL}; -log(sum(softmax(pred[0:2])*normal(label, pred[2:4], exp(pred[4:6]))))",
-        pred=[[0.1, -0.2, 1, -1, 0.3, -0.4], [120, -120, 90, 0, 0, 0], [0, 1, 200, -300, 0.5, -2]], label=[0.5],
+        pred=[[0.1, -0.2, 1, -1, 0.3, -0.4], [120, -120, 90, 0, 0, 0], [0, 1, 200, -300, 0.5, -2]],
+        label=[0.5],
     ),
     "normal, by its variance": likelihood(
-        "v = exp(pred[1]); log(sqrt(2*pi*v)) + (label - pred[0])^2/(2*v)", pred=LOCATIONS_AND_LOG_SCALES, label=[0]
+        "v = exp(pred[1]); log(sqrt(2*pi*v)) + (label - pred[0])^2/(2*v)",
+        pred=LOCATIONS_AND_LOG_SCALES,
+        label=[0],
     ),
     "normal, by a softplus scale": likelihood(
         f"{NORMAL}; -log(normal(label, pred[0], softplus(pred[1])))", pred=LOCATIONS_AND_LOG_SCALES, label=[0]
@@ -153,43 +166,69 @@ LIKELIHOODS = {
     ),
     "Student's t": likelihood(
         "s = exp(pred[1]); -log((1 + ((label - pred[0])/s)^2/n)^(-(n + 1)/2)/s)",
-        pred=[*LOCATIONS_AND_LOG_SCALES, [1e9, 0]], label=[0], n=30,
+        pred=[*LOCATIONS_AND_LOG_SCALES, [1e9, 0]],
+        label=[0],
+        n=30,
     ),
     "logistic density": binary("z = exp(-(label - pred)); -log(z/(1 + z)^2)"),
     "Gumbel": binary("z = label - pred; -log(exp(-z)*exp(-exp(-z)))", pred=[-800, -110, 0.7, 9]),
     "Poisson mass": likelihood(
-        "-log(pred^label*exp(-pred)/exp(lgamma(label + 1)))", pred=[1e-3, 2.5, 900], label=[0, 3, 200], digits=200
+        "-log(pred^label*exp(-pred)/exp(lgamma(label + 1)))",
+        pred=[1e-3, 2.5, 900],
+        label=[0, 3, 200],
+        digits=200,
     ),
     "Poisson, by softplus": binary("m = log(1 + exp(pred)); m - label*log(m)", label=(0, 3)),
     "zero-inflated Poisson": likelihood(
         "z = sigmoid(pred[0]); m = exp(pred[1]); "
         "-log(z*(label == 0) + (1 - z)*m^label*exp(-m)/exp(lgamma(label + 1)))",
-        pred=[[0.2, 0.7], [-110, 5], [110, -110], [-800, 9], [40, 2]], label=[0, 7],
+        pred=[[0.2, 0.7], [-110, 5], [110, -110], [-800, 9], [40, 2]],
+        label=[0, 7],
     ),
-    "zero-truncated Poisson": binary("m = exp(pred); log(exp(m) - 1) - label*log(m)", pred=LOG_MEANS, label=(1, 4)),
+    "zero-truncated Poisson": binary(
+        "m = exp(pred); log(exp(m) - 1) - label*log(m)", pred=LOG_MEANS, label=(1, 4)
+    ),
     "negative binomial": binary(
         "m = exp(pred); p = m/(k + m); lgamma(k) - lgamma(label + k) - k*log(1 - p) - label*log(p)",
-        pred=[-110, -2.5, 4, 110], label=(0, 7), k=2.5, digits=250,
+        pred=[-110, -2.5, 4, 110],
+        label=(0, 7),
+        k=2.5,
+        digits=250,
     ),
     "negative binomial, nearly Poisson": binary(
         "m = exp(pred); lgamma(k) - lgamma(label + k) - k*log(k/(k + m)) - label*log(m/(k + m))",
-        pred=[-2.5, 0.7, 4], label=(0, 7), k=1e6, digits=200,
+        pred=[-2.5, 0.7, 4],
+        label=(0, 7),
+        k=1e6,
+        digits=200,
     ),
     "negative binomial, learned dispersion": likelihood(
-        "m = exp(pred[0]); k = exp(pred[1]); lgamma(k) - lgamma(label + k) - k*log(k/(k + m)) - label*log(m/(k + m))",
-        pred=[[0.7, 0.2], [1.5, 14], [-110, 1], [110, -3]], label=[0, 7], digits=250,
+        "m = exp(pred[0]); k = exp(pred[1]); "
+        "lgamma(k) - lgamma(label + k) - k*log(k/(k + m)) - label*log(m/(k + m))",
+        pred=[[0.7, 0.2], [1.5, 14], [-110, 1], [110, -3]],
+        label=[0, 7],
+        digits=250,
     ),
-    "geometric, by a row's own k": binary("m = exp(pred); -log(k/(k + m)) - label*log(m/(k + m))", k=[0.5, 3]),
+    "geometric, by a row's own k": binary(
+        "m = exp(pred); -log(k/(k + m)) - label*log(m/(k + m))", k=[0.5, 3]
+    ),
     "gamma": binary("m = exp(pred); label/m + log(m)", pred=[-40, 0.7, 120, 800], label=(0.5,)),
     "Pearson": binary("m = exp(pred); (label - m)^2/m", pred=[-60, 0.7, 60], label=(0.5,)),
-    "Tweedie": binary("m = exp(pred); m^(2 - p)/(2 - p) - label*m^(1 - p)/(1 - p)", pred=[-110, 0.7, 110], p=1.5),
-    "Weibull survival": binary(
-        "s = exp(pred); survival = exp(-(t/s)^k); -label*log(k/s*(t/s)^(k - 1)*survival) - (1 - label)*log(survival)",
-        pred=[-9, 0.7, 110, 800], t=[3], k=1.5,
+    "Tweedie": binary(
+        "m = exp(pred); m^(2 - p)/(2 - p) - label*m^(1 - p)/(1 - p)", pred=[-110, 0.7, 110], p=1.5
     ),
-    "log-normal survival": likelihood("-log(0.5 - 0.5*erf((log(label) - pred)/(s*sqrt(2))))", pred=PROBITS, label=[2], s=1.1),
+    "Weibull survival": binary(
+        "s = exp(pred); survival = exp(-(t/s)^k); "
+        "-label*log(k/s*(t/s)^(k - 1)*survival) - (1 - label)*log(survival)",
+        pred=[-9, 0.7, 110, 800],
+        t=[3],
+        k=1.5,
+    ),
+    "log-normal survival": likelihood(
+        "-log(0.5 - 0.5*erf((log(label) - pred)/(s*sqrt(2))))", pred=PROBITS, label=[2], s=1.1
+    ),
     "log-logistic survival": binary("-log(1/(1 + (label/exp(pred))^k))", label=(2.5,), k=1.5, digits=700),
-}  # fmt: skip
+}
 
 CLASSES = {
     "softmax with a temperature": likelihood(
@@ -197,31 +236,46 @@ CLASSES = {
     ),
     "InfoNCE": likelihood("-log(exp(pred[0]/t)/sum(exp(pred/t)))", pred=SCORES, t=0.07),
     "log of the sum": likelihood("log(sum(exp(pred))) - pred[label]", pred=SCORES, label=[0, 2]),
-    "shifted by hand": likelihood("e = exp(pred - max(pred)); -log(e[label]/sum(e))", pred=SCORES[1:], label=[0, 2]),
+    "shifted by hand": likelihood(
+        "e = exp(pred - max(pred)); -log(e[label]/sum(e))", pred=SCORES[1:], label=[0, 2]
+    ),
     "true class by a sum": likelihood("-log(sum(label*softmax(pred)))", pred=SCORES, label=ONE_HOT),
-    "focal by index": likelihood("p = softmax(pred)[label]; -(1 - p)^g*log(p)", pred=SCORES, label=[0, 2], g=0.5),
-    "focal by a sum": likelihood("p = sum(onehot(label)*softmax(pred)); -(1 - p)^g*log(p)", pred=SCORES, label=[0, 2], g=0.5),
-    "negative learning": likelihood("-sum(label*log(1 - softmax(pred)))", pred=SCORES, label=ONE_HOT, digits=900),
+    "focal by index": likelihood(
+        "p = softmax(pred)[label]; -(1 - p)^g*log(p)", pred=SCORES, label=[0, 2], g=0.5
+    ),
+    "focal by a sum": likelihood(
+        "p = sum(onehot(label)*softmax(pred)); -(1 - p)^g*log(p)", pred=SCORES, label=[0, 2], g=0.5
+    ),
+    "negative learning": likelihood(
+        "-sum(label*log(1 - softmax(pred)))", pred=SCORES, label=ONE_HOT, digits=900
+    ),
     "distillation": likelihood(
         "q = softmax(label/t); t^2*sum(q*log(q/softmax(pred/t)))", pred=SCORES, label=SCORES[1:4], t=2
     ),
     "softmax entropy": likelihood("p = softmax(pred); -sum(p*log(p))", pred=SCORES),
     "Jensen-Shannon": likelihood(
-        "p = softmax(pred); m = (p + label)/2; sum(p*log(p/m) + label*log(label/m))/2", pred=SCORES, label=[[0.2, 0.8, 0]]
+        "p = softmax(pred); m = (p + label)/2; sum(p*log(p/m) + label*log(label/m))/2",
+        pred=SCORES,
+        label=[[0.2, 0.8, 0]],
     ),
     "balanced softmax": likelihood(
         "-log((n*exp(pred))[label]/sum(n*exp(pred)))", pred=SCORES, label=[0, 2], n=np.array([[100, 5, 1]])
     ),
     "additive margin": likelihood(
         "own = exp(s*(pred[label] - m)); -log(own/(own + sum((1 - onehot(label))*exp(s*pred))))",
-        pred=[[0.9, -0.9, 0.1], [-1, 1, 0.99]], label=[0, 2], s=128, m=0.35,
+        pred=[[0.9, -0.9, 0.1], [-1, 1, 0.99]],
+        label=[0, 2],
+        s=128,
+        m=0.35,
     ),
     "multi-label ranking": likelihood(
         "log(1 + sum((1 - label)*exp(pred))*sum(label*exp(-pred)))", pred=SCORES, label=[[1, 0, 0], [1, 0, 1]]
     ),
     "Hellinger": likelihood("sum((sqrt(softmax(pred)) - sqrt(label))^2)", pred=SCORES, label=ONE_HOT),
     "ListMLE": likelihood("sum(log(cumsum(exp(pred))) - pred)", pred=SCORES[:3] + SCORES[4:5]),
-    "softmax across the batch": batch("-label*log(exp(pred)/batch_sum(exp(pred)))", [800, 790, -800, 805], [1, 0, 0.5, 0]),
+    "softmax across the batch": batch(
+        "-label*log(exp(pred)/batch_sum(exp(pred)))", [800, 790, -800, 805], [1, 0, 0.5, 0]
+    ),
     "softmax across the batch, far down": batch(
         "e = exp(pred/0.1); -batch_sum(label*log(e/batch_sum(e)))", [-90, -95, -89, -200], [0, 1, 0, 0]
     ),
@@ -229,6 +283,6 @@ CLASSES = {
         "log(batch_mean((1 - label)*exp(pred))) - batch_mean(label*pred)", [900, 120, -3, 118], [1, 0, 1, 0]
     ),
     "tilted risk": batch("log(batch_mean(exp(2*(pred - label)^2)))/2", [30, -2, 0.5, 29.9], [0, 1, 0, 0]),
-}  # fmt: skip
+}
 
 CASES = ROBUST | BINARY | LIKELIHOODS | CLASSES

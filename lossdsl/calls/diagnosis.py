@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from lossdsl.calls.arguments import Arguments, Array, Value
+from lossdsl.calls.arguments import Arguments, Array, Value, checked_arguments
 from lossdsl.calls.trace import part_values
 from lossdsl.errors import InputError, LossError, NumericError
 from lossdsl.functions import MIXING
@@ -40,6 +40,14 @@ def explain_nan(
     return search.error("The loss is NaN, as infinities of both signs add up, one of them", node, bad)
 
 
+def first_infinite(formula: Formula, values: Mapping[str, Value]) -> str | None:
+    """The innermost part of the formula that is infinite for these inputs, if any is."""
+    arguments = checked_arguments(formula, values)
+    search = _Search(formula, arguments, arguments.matrices(values), slice(0, arguments.rows))
+    node, bad = search.origin(np.isinf, search.counted) or search.first_overflow(search.counted)
+    return search.text(node) if (~np.isfinite(search.values[node]) & bad).any() else None
+
+
 class _Search:
     def __init__(self, formula: Formula, arguments: Arguments, inputs: dict[str, Array], rows: slice) -> None:
         self.formula, self.arguments, self.inputs = formula, arguments, inputs
@@ -71,10 +79,10 @@ class _Search:
             return self.counted
         bad = bad & (np.arange(len(bad)) == bad.any(axis=1).argmax())[:, None]
         if node.op == "where":
-            return bad & ((self.values[node.args[0]] != 0) == (place == 1)) & (place > 0)
+            return np.asarray(bad & ((self.values[node.args[0]] != 0) == (place == 1)) & (place > 0))
         if node.op in MIXING or bad.shape[1] != self.values[node.args[place]].shape[1]:
-            return np.asarray(bad.any(axis=1, keepdims=True))
-        return bad
+            bad = bad.any(axis=1, keepdims=True)
+        return np.asarray(bad)
 
     def first_overflow(self, among: Array) -> tuple[Node, Array]:
         parts = (
@@ -91,15 +99,15 @@ class _Search:
         row = int(bad.any(axis=1).argmax())
         index = self._at(node.args[-1], row)[0]
         return InputError(
-            f"The class index {self._text(node.args[-1])} is {index:g} at row {self.first_row + row}; "
+            f"The class index {self.text(node.args[-1])} is {index:g} at row {self.first_row + row}; "
             f"with {width} outputs it must be a whole number from 0 to {width - 1}"
         )
 
     def error(self, what: str, node: Node, bad: Array) -> NumericError:
-        row, text = int(bad.any(axis=1).argmax()), self._text(node)
+        row, text = int(bad.any(axis=1).argmax()), self.text(node)
         cause = f"{text} is {_shown(self._at(node, row))}"
         if given := [
-            f"{self._text(arg)} = {_shown(self._at(arg, row))}"
+            f"{self.text(arg)} = {_shown(self._at(arg, row))}"
             for arg in dict.fromkeys(node.args)
             if arg.op != "const"
         ]:
@@ -118,7 +126,7 @@ class _Search:
     def _at(self, node: Node, row: int) -> Array:
         return np.asarray(self.values[node][row if self.has_rows[node] else 0])
 
-    def _text(self, node: Node) -> str:
+    def text(self, node: Node) -> str:
         """As the user typed it, unless that is a name or a call that hides it."""
         span = self.formula.spans.get(node)
         is_own = span and all(self.formula.spans.get(arg) != span for arg in node.args) and node.args

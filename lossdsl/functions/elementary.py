@@ -35,7 +35,7 @@ def _tanh_ends(x: Node) -> tuple[float, float, Node, Node]:
 
 ELEMENTARY = [
     Function("square", "x^2", means=lambda x: x**2),
-    Function("sqrt", "the square root", means=lambda x: x**0.5, numpy=np.sqrt),
+    Function("sqrt", "the square root", means=lambda x: x**0.5, numpy=np.sqrt, domain=NONNEGATIVE),
     Function("hypot", "sqrt(a^2 + b^2)", "a, b", means=lambda a, b: (a**2 + b**2) ** 0.5, numpy=np.hypot),
     Function(
         "exp",

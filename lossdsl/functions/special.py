@@ -70,6 +70,7 @@ SPECIAL = [
         scipy_special("erf"),
         lambda x: 2 / sqrt(pi) * F.exp(-(x**2)),
         range=SIGNED_UNIT,
+        fades=lambda x: (2 / sqrt(pi) * x, 0.0),
         ends=lambda x: (-1, 1, F.normal_cdf(-sqrt(2) * x), F.normal_cdf(sqrt(2) * x)),
     ),
     Function("erfc", "1 - erf(x)", means=lambda x: 2 * F.normal_cdf(-sqrt(2) * x)),

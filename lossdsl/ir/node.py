@@ -62,7 +62,7 @@ class Node:
         depth, digest = 0, crc32(label.encode())
         for arg in args:
             depth = max(depth, arg.order[1] + 1)
-            digest = (digest * 0x9E3779B97F4A7C15 + arg.order[3] + 1) % (2**61 - 1)
+            digest = (digest * 0x9E3779B97F4A7C15 + arg.order[3]) ** 2 % (2**61 - 1)
         node.order = (node.shape.rows, depth, label, digest)
         with _INTERNING:
             return _INTERNED.setdefault(key, node)

@@ -84,7 +84,7 @@ def add(a: Node, b: Node) -> Node:
         return const(add_numbers(a.value, b.value))
     if ZERO in (a, b):
         return a if b is ZERO else b
-    other, lead = sorted((a, b), key=_precedence)
+    other, lead = sorted((b, a), key=_precedence)
     if coefficient(lead)[0] < 0:
         return Node("mul", const(-1), add(scale(-1, lead), scale(-1, other)))
     return Node("add", lead, other)

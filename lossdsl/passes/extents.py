@@ -5,7 +5,7 @@ from math import inf, log
 from typing import NamedTuple
 
 from lossdsl.functions import FUNCTIONS, applied
-from lossdsl.ir import ZERO, Node, bottom_up
+from lossdsl.ir import Node, bottom_up
 from lossdsl.passes.algebra import coefficient, factors
 from lossdsl.passes.facts import bounds, constant_exponent
 from lossdsl.passes.simplify import simplify
@@ -76,16 +76,19 @@ def extent(node: Node) -> Extent:
     return Extent(fading=bool(fades and extent(simplify(applied(fades, node)[0])).tiny))
 
 
-def may_overflow_apart(product: Node) -> bool:
-    """Whether one factor can overflow while another makes up for it."""
-    parts = [extent(factor) for factor in product.args]
-    divides = any(extent(f).huge and (constant_exponent(f) or 1) < 0 for f in product.args)
-    return any(
-        i != j and ((divides and other.fading) or any(down != (up[0], not up[1]) for down in other.tiny))
-        for i, part in enumerate(parts)
-        for up in part.huge
-        for j, other in enumerate(parts)
+def factors_to_merge(product: Node) -> list[Node]:
+    """A product's exponential factors, if one can overflow while another makes up for it."""
+    divides = any(extent(factor).huge and (constant_exponent(factor) or 1) < 0 for factor in product.args)
+    extents = {factor: extent(factor) for factor in product.args}
+    parts = {factor: part for factor, part in extents.items() if part.huge or part.tiny or (divides and part)}
+    clashes = (
+        other.fading or any(down != (up, not rises) for down in other.tiny)
+        for factor, part in parts.items()
+        for up, rises in part.huge
+        for other_factor, other in parts.items()
+        if other_factor is not factor
     )
+    return list(parts) if any(clashes) else []
 
 
 @bottom_up(lambda node: [arg for arg in node.args if extent(arg)])
@@ -97,4 +100,4 @@ def is_plain_sum(node: Node) -> bool:
         and (constant_exponent(node) or 1) > 0
     ):
         return False
-    return all(is_plain_sum(arg) for arg in node.args if extent(arg) and arg is not ZERO)
+    return all(is_plain_sum(arg) for arg in node.args if extent(arg))

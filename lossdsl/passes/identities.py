@@ -72,7 +72,7 @@ def shortened(node: Node) -> Node:
 
 
 def difference(a: Node, b: Node) -> Node:
-    """a - b, with all that they share taken out, even from inside residuals. It may be defined where they are not."""
+    """a - b, less all that they share, even inside residuals. It may be defined where they are not."""
     result = _shortest(simplify(a - b))
     opened = full_polynomial(result)
     shares = len(opened) < len(polynomial(result)) or len(opened) < max(

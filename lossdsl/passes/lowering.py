@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import reduce
 from math import isfinite, sqrt
-from operator import or_
+from operator import and_, or_
 
 from lossdsl.functions import FUNCTIONS, applied
 from lossdsl.ir import ONE, SCALAR, F, Node, Shape, bottom_up, const, walk
-from lossdsl.passes.algebra import add_numbers, base_and_exponent, coefficient, factors, power
+from lossdsl.passes.algebra import add_numbers, base_and_exponent, coefficient, factors, power, terms
 from lossdsl.passes.extents import extent
 from lossdsl.passes.facts import bounds, constant_exponent
 from lossdsl.passes.simplify import simplify
@@ -116,10 +116,14 @@ class _Lowering:
         if not self.in_derivative:
             yielding = next((part for part in reversed(parts) if part.op in _YIELDING), None)
             others = simplify(Node("mul", ONE, *(part for part in parts if part is not yielding)))
-            if yielding is None or others.op == "const":
+            if yielding is None or (others.op == "const" and others.value):
                 return self.product(parts)
-            zero, infinite = self.one(others), self.lowered[yielding]
-            return F.where(F.equal(zero, 0) & F.equal(infinite, infinite), 0, zero * infinite)
+            # The logs are tested one by one, since the difference of two infinite ones is NaN too.
+            logs = self.all(term for _, term in terms(yielding.args[0]) or () if term is not ONE)
+            tested = logs if logs and yielding.op == "yielding" else [self.lowered[yielding]]
+            tests = [F.equal(x, x) for x in sorted(tested, key=lambda x: x.shape)]
+            zero = self.one(others)
+            return F.where(reduce(and_, tests) & F.equal(zero, 0), 0, F.mul(zero, self.lowered[yielding]))
         poles = [part for part in parts if _has_pole(part)]
         if poles:
             winners = [part for part in parts if poles != [part] and base_and_exponent(part)[1] > 0]
@@ -138,10 +142,10 @@ class _Lowering:
         for part in parts:
             if part.op != "const":
                 groups.setdefault(part.shape, []).append(part)
-        result = ONE if abs(number) == 1 else const(number)
+        result = ONE if abs(number) in (0, 1) else const(number)
         for shape in sorted(groups):
             result = self.quotient(result, groups[shape])
-        return _negated(result) if number == -1 else result
+        return _negated(result) if number == -1 else F.mul(0, result) if number == 0 else result
 
     def quotient(self, start: Node, parts: list[Node]) -> Node:
         """Multiplying and dividing in turn keeps each step in range, as in x*x/d/d/d."""

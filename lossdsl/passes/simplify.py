@@ -72,7 +72,7 @@ def _across_outputs(node: Node) -> Node:
     ):  # one number to gather, not many
         return x.with_args([node.with_args(x.args)])
     if node.op == "sum" and node.value is OUTPUTS and x.op == "spread":
-        return x.value * x.args[0]
+        return const(x.value) * x.args[0]
     if node.op == "sum" and node.value is OUTPUTS and x.op == "where" and x.args[2].op == "nan_or_zero":
         index = x.args[2].args[0]
         if x.args[0] is F.equal(F.position(value=x.shape.width), index):  # sum(onehot(i)*x) is x[i]

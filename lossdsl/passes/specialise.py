@@ -1,6 +1,6 @@
 """Gives a formula the shapes of one call, and replaces each function that only means another."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -105,7 +105,7 @@ def _typed(node: Node, args: list[Node], shapes: Mapping[str, Shape]) -> Node:
                 f"{node.op} runs across a row's outputs, and here there is only one",
                 suggestion="For two classes use sigmoid. Across the batch, write exp(x)/batch_sum(exp(x)).",
             )
-        case "times" | "dot" if all(arg.op != "const" for arg in args):
+        case "times" | "dot" if not any(arg.op == "const" and arg.value for arg in args):
             args = [
                 F.yielding(arg) if is_logarithm(raw) else arg
                 for raw, arg in zip(node.args, args, strict=True)
@@ -166,7 +166,7 @@ def _refuse_mistaken_reductions(formula: Formula, typed: Mapping[Node, Node]) ->
             and typed[node.args[0]].shape == (True, 1)
         ):
             raise FormulaError(
-                f"With one output, {node.op} across a row's outputs changes nothing, and its result is used non-linearly",
+                f"{node.op} runs across a row's outputs, and with one output it changes nothing",
                 formula.spans.get(node),
                 "To reduce across the rows, use batch_mean or batch_sum.",
             )
@@ -203,3 +203,17 @@ def typical_shapes(formula: Formula, defaults: Mapping[str, Any]) -> dict[str, S
     return {
         name: shape for name, shape in shapes.items() if name in (*formula.names, *formula.penalties, "pred")
     }
+
+
+def stream_names(formula: Formula, given: Collection[str]) -> tuple[str, ...]:
+    """What a model gives: `pred`, or else the inputs with no value that are compared with one another."""
+    if "pred" in formula.names:
+        return ("pred",)
+    free = {name for name in formula.names if name not in (*given, "label", NET_WEIGHTS)}
+    products = [node.args[0] for node in formula.calls("sum", "mean") if node.args[0].op == "times"]
+    compared: set[str] = set()
+    for node in [*formula.calls("sub", "dot"), *products]:
+        left, right = (input_names(arg) - set(given) for arg in node.args)
+        if len(left) == len(right) == 1 and left != right and left | right <= free:
+            compared |= left | right
+    return tuple(name for name in formula.names if name in compared)

@@ -4,10 +4,10 @@ from functools import reduce
 from operator import and_, mul
 
 from lossdsl.ir import ONE, SCALAR, F, Node, bottom_up, rebuilt, walk
-from lossdsl.passes.algebra import base_and_exponent, coefficient, factors
+from lossdsl.passes.algebra import coefficient, factors
 from lossdsl.passes.complements import complemented
 from lossdsl.passes.exponentials import logarithm, split
-from lossdsl.passes.extents import extent, is_plain_sum, may_overflow_apart
+from lossdsl.passes.extents import extent, factors_to_merge, is_plain_sum
 from lossdsl.passes.facts import bounds, constant_exponent, keeps_hazards
 from lossdsl.passes.identities import shortened
 from lossdsl.passes.polynomials import over_common_denominator
@@ -54,7 +54,7 @@ def _logs_and_complements(original: Node) -> Node:
     if original.op == "add" and rest.op == "add":
         fraction = simplify(over_common_denominator(rest))
         return simplify(number * complemented(shortened(fraction if keeps_hazards(rest, fraction) else rest)))
-    # Only what is a sigmoid or a softmax: other quotients wait, in case a complement or a log takes them whole.
+    # Only sigmoids and softmaxes: other quotients wait, in case a complement or a log takes them whole.
     new = _on_exponents(node)
     return node if _mixtures_on_top(new) else new
 
@@ -77,9 +77,8 @@ def merge_exponentials(original: Node) -> Node:
 
 def _on_exponents(node: Node) -> Node:
     """A power or a product of exponentials, done on their exponents where it could overflow."""
-    if node.op == "mul" and may_overflow_apart(node):
-        exponentials = [factor for factor in node.args if extent(factor)]
-        others = [factor for factor in node.args if not extent(factor)]
+    if node.op == "mul" and (exponentials := factors_to_merge(node)):
+        others = [factor for factor in node.args if factor not in exponentials]
         return simplify(reduce(mul, others, ONE) * split(Node("mul", ONE, *exponentials)).joined())
     if node.op == "pow" and extent(base := node.args[0]):
         exponent = constant_exponent(node)
@@ -99,7 +98,7 @@ def restabilise(original: Node) -> Node:
         return complemented(node)
     if node.op != "mul":
         return node
-    # A sum that the chain rule gathered would cost further passes to take apart.
-    sums = [factor for factor in node.args if base_and_exponent(factor)[0].op == "sum"]
+    # Taking apart a sum that the chain rule gathered would cost much, and could meet a pole inside it.
+    sums = [factor for factor in node.args if factor.op in (*_SUMS, "where")]
     others = simplify(Node("mul", ONE, *(factor for factor in node.args if factor not in sums)))
     return simplify(reduce(mul, sums, _on_exponents(others) if others.op == "mul" else others))

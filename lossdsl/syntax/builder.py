@@ -54,7 +54,7 @@ Steps = Generator[tuple[Any, _Scope], Node, Node]
 
 
 def _name(token: Token) -> str:
-    return normalize("NFKC", token)  # as Python does with keyword arguments
+    return normalize("NFKC", str(token))  # as Python does with keyword arguments
 
 
 class Builder:

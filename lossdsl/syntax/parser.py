@@ -98,7 +98,7 @@ def _unexpected(text: str, token: Token, expected: set[str]) -> FormulaError:
         return FormulaError("The line ends too soon", Span(text, end, end + 1), hint)
     if wants_value:
         suggestion = "A value is missing before it."
-    elif token in ("if", "else"):
+    elif token == "if" or text[: span.start].split()[-1:] == ["if"]:
         suggestion = "Write where(condition, a, b)."
     elif token == "=":
         suggestion = "Write == to compare."

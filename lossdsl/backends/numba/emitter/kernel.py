@@ -1,7 +1,6 @@
 """A whole kernel: its module, arguments and result. Of a formula's text only plain names get into it."""
 
 import re
-from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -12,12 +11,13 @@ from lossdsl.backends.numba.emitter.code import Code
 from lossdsl.backends.numba.emitter.layouts import MOST_SHUFFLED_OUTPUTS, OutputsInLanes, RowsInLanes
 from lossdsl.backends.numba.emitter.outputs import Scope
 from lossdsl.backends.numba.emitter.rows import emit_program
+from lossdsl.backends.numba.emitter.usage import Usage
 from lossdsl.ir import COUNT, SCALAR, variable, walk
 from lossdsl.passes.pipeline import MEAN, SHARE, Program
 
 
 def array_kernel_source(program: Program, dtype: DTypeLike) -> str:
-    """`kernel(rows, count, mean, *inputs, *results)`: scalars as floats, all else as flat, row-major arrays."""
+    """`kernel(rows, count, mean, *inputs, *results)`, of floats and of flat, row-major arrays."""
     inputs, results = _names(program)
     scalars = {name for name, shape in zip(inputs, program.inputs.values(), strict=True) if shape == SCALAR}
     arrays = [f"{name}_at = pointer({name}_in)" for name in inputs + results if name not in scalars]
@@ -66,7 +66,7 @@ def _module(
     arrays = {node: f"{stem}_at" for node, stem in stems.items()} | {
         node: name.lower() for node, name in lists.items()
     }
-    scope = Scope(code, layout, arrays, Counter([*roots, *(arg for node in nodes for arg in node.args)]))
+    scope = Scope(code, layout, arrays, Usage(roots))
     supplied = {variable(COUNT): "count", variable(MEAN): "mean", variable(SHARE): "share"}
     code.line(f"share = 1.0 / (count * {program.width}) if mean else 1.0")
     for node in nodes:

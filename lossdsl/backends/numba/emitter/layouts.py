@@ -1,11 +1,17 @@
 """What a vector's lanes hold. In the source, `i` counts rows and `k` outputs."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 from lossdsl.backends.numba.emitter.code import Code
+from lossdsl.backends.numba.emitter.folds import BLOCK, Fold
 from lossdsl.ir import Shape
 
 MOST_SHUFFLED_OUTPUTS = 20
+
+# Writes a loop's body, given the mask of the lanes that are outputs, unless all are.
+Body = Callable[[str | None], None]
 
 
 class Layout(ABC):
@@ -22,23 +28,36 @@ class Layout(ABC):
         return self.code.buffer(stem, width * self.spacing + self.code.lanes - self.spacing)
 
     def at(self, output: str | int) -> str:
-        if isinstance(output, int):
+        if isinstance(output, int) or self.spacing == 1:
             return str(output * self.spacing)
-        return (
-            output if self.spacing == 1 else f"({output}) * LANES" if " " in output else f"{output} * LANES"
-        )
+        return f"({output}) * LANES" if " " in output else f"{output} * LANES"
 
-    def transposed(self, array: str, shape: Shape) -> str | None:
-        """A buffer that must stand between this array and the vectors, if any."""
-        return None
+    def for_outputs(self, span: str, body: Body) -> None:
+        with self.code.block(f"for k in range({span}{', LANES' * (self.output_step > 1)})"):
+            body(None)
+
+    @contextmanager
+    def block_of_rows(self) -> Iterator[None]:
+        """A loop that sets `block` and `end`, and `live`: the lanes that count in a sum over rows."""
+        self.code.line("end = 0")
+        with self.code.block("while end < rows"):
+            self.code.line("block, left = end, rows - end")
+            self._size_block(BLOCK * self.row_step)
+            yield
+
+    def rows_of_block(self) -> AbstractContextManager[None]:
+        return self.code.block(f"for i in range(block, end{', LANES' * (self.row_step > 1)})")
 
     @abstractmethod
-    def start_rows(self) -> None:
-        """Sets `live`, the lanes that count in a sum over rows."""
+    def _size_block(self, most: int) -> None: ...
 
     @abstractmethod
-    def start_outputs(self, width: int) -> str | None:
-        """Returns the mask of the lanes that count in a sum over outputs, unless all do."""
+    def last_outputs(self, start: int, stop: int, body: Body) -> None:
+        """The outputs that don't fill a vector."""
+
+    @abstractmethod
+    def transposed(self, shape: Shape) -> str | None:
+        """A buffer that must stand between such an array and the vectors, if any."""
 
     @abstractmethod
     def read(self, array: str, shape: Shape) -> str: ...
@@ -50,11 +69,18 @@ class Layout(ABC):
     def position(self) -> str: ...
 
     @abstractmethod
-    def across_outputs(self, fold: str, partial: str) -> str:
-        """A row's reduction, from its partial one. `fold` is `lane_sum` or `lane_max`."""
+    def start_total(self, fold: Fold) -> str:
+        """A variable that gathers blocks of a row's outputs."""
 
     @abstractmethod
-    def across_rows(self, fold: str, buffer: str) -> str:
+    def add_block(self, fold: Fold, total: str, part: str) -> None: ...
+
+    @abstractmethod
+    def across_outputs(self, fold: Fold, part: str, total: str | None) -> str:
+        """The variable with a row's reduction, from its last block and the total of any others."""
+
+    @abstractmethod
+    def across_rows(self, fold: Fold, buffer: str) -> str:
         """Output `k` of a buffer of partial reductions over rows, as a scalar."""
 
     @abstractmethod
@@ -74,19 +100,18 @@ class RowsInLanes(Layout):
         self.planar = planar
         self.row_step, self.output_step, self.spacing = code.lanes, 1, code.lanes
 
-    def transposed(self, array: str, shape: Shape) -> str | None:
-        return (
-            self.buffer("columns", shape.width)
-            if shape.rows and shape.width > 1 and not self.planar
-            else None
-        )
-
-    def start_rows(self) -> None:
-        self.code.line("n = rows - i")
+    def _size_block(self, most: int) -> None:
+        # Rows that don't fill a vector are a block of their own, so `n` is constant within a block.
+        self.code.line("n = LANES if left >= LANES else left")
+        self.code.line(f"end += {most} if left >= {most} else left & -LANES if left >= LANES else left")
         self.code.line("live = first_lanes(FLOAT, n)")
 
-    def start_outputs(self, width: int) -> str | None:
-        return None
+    def last_outputs(self, start: int, stop: int, body: Body) -> None:
+        assert start == stop
+
+    def transposed(self, shape: Shape) -> str | None:
+        is_interleaved = shape.rows and shape.width > 1 and not self.planar
+        return self.buffer("columns", shape.width) if is_interleaved else None
 
     def _index(self, shape: Shape) -> str:
         return "i" if shape.width == 1 else "k * stride + i"
@@ -95,20 +120,25 @@ class RowsInLanes(Layout):
         return f"load({array}, {self._index(shape)}, n)" if shape.rows else f"splat(FLOAT, {array}[k])"
 
     def write(self, array: str, shape: Shape, value: str) -> None:
-        self.code.line(
-            f"store({array}, {self._index(shape)}, {value}, n)"
-            if shape.rows
-            else f"{array}[k] = lane_max({value})"
-        )
+        if shape.rows:
+            self.code.line(f"store({array}, {self._index(shape)}, {value}, n)")
+        else:
+            self.code.line(f"store({array}, k, {value}, 1)")
 
     def position(self) -> str:
         return "splat(FLOAT, k)"
 
-    def across_outputs(self, fold: str, partial: str) -> str:
-        return partial
+    def start_total(self, fold: Fold) -> str:
+        return self.code.assign("total", fold.empty)
 
-    def across_rows(self, fold: str, buffer: str) -> str:
-        return f"{fold}({self.get(buffer, 'k')})"
+    def add_block(self, fold: Fold, total: str, part: str) -> None:
+        self.code.line(f"{total} = {fold.joined(total, part)}")
+
+    def across_outputs(self, fold: Fold, part: str, total: str | None) -> str:
+        return total or part
+
+    def across_rows(self, fold: Fold, buffer: str) -> str:
+        return f"{fold.across_lanes}({self.get(buffer, 'k')})"
 
     def get(self, buffer: str, output: str | int) -> str:
         return f"load({buffer}, {self.at(output)})"
@@ -123,36 +153,48 @@ class OutputsInLanes(Layout):
     def __init__(self, code: Code) -> None:
         super().__init__(code)
         self.row_step, self.output_step, self.spacing = 1, code.lanes, 1
+        self._count = ""  # the last argument of a load or store, among the last outputs
 
-    def start_rows(self) -> None:
+    def _size_block(self, most: int) -> None:
+        self.code.line(f"end += {most} if left >= {most} else left")
         self.code.line("live = first_lanes(FLOAT, 1)")
 
-    def start_outputs(self, width: int) -> str | None:
-        return (
-            self.code.assign("inside", f"first_lanes(FLOAT, {width} - k)")
-            if width % self.code.lanes
-            else None
-        )
+    def last_outputs(self, start: int, stop: int, body: Body) -> None:
+        if start < stop:
+            self.code.line(f"k = {start}")
+            self._count = f", {stop - start}"
+            body(self.code.assign("inside", f"first_lanes(FLOAT{self._count})"))
+            self._count = ""
 
-    def _place(self, shape: Shape) -> tuple[str, str]:
-        count = f", {shape.width} - k" if shape.width % self.code.lanes else ""
-        return f"i * {shape.width} + k" if shape.rows else "k", count
+    def transposed(self, shape: Shape) -> str | None:
+        return None
+
+    def _index(self, shape: Shape) -> str:
+        return f"i * {shape.width} + k" if shape.rows else "k"
 
     def read(self, array: str, shape: Shape) -> str:
-        index, count = self._place(shape)
-        return f"splat(FLOAT, {array}[i])" if shape.width == 1 else f"load({array}, {index}{count})"
+        if shape.width == 1:
+            return f"splat(FLOAT, {array}[i])"
+        return f"load({array}, {self._index(shape)}{self._count})"
 
     def write(self, array: str, shape: Shape, value: str) -> None:
-        index, count = ("i", ", 1") if shape.width == 1 else self._place(shape)
+        index, count = ("i", ", 1") if shape.width == 1 else (self._index(shape), self._count)
         self.code.line(f"store({array}, {index}, {value}{count})")
 
     def position(self) -> str:
         return "iota(FLOAT) + k"
 
-    def across_outputs(self, fold: str, partial: str) -> str:
-        return f"splat(FLOAT, {fold}({partial}))"
+    def start_total(self, fold: Fold) -> str:
+        return self.code.assign("total", fold.neutral)
 
-    def across_rows(self, fold: str, buffer: str) -> str:
+    def add_block(self, fold: Fold, total: str, part: str) -> None:
+        self.code.line(f"{total} = {fold.joined_in_float64(total, part)}")
+
+    def across_outputs(self, fold: Fold, part: str, total: str | None) -> str:
+        scalar = fold.joined_in_float64(total, part) if total else f"{fold.across_lanes}({part})"
+        return self.code.assign("t", f"splat(FLOAT, {scalar})")
+
+    def across_rows(self, fold: Fold, buffer: str) -> str:
         return f"{buffer}[k]"
 
     def get(self, buffer: str, output: str | int) -> str:

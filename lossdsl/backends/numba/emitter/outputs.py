@@ -1,19 +1,18 @@
 """Computes nodes for the rows at hand, with a loop over the outputs for each round of reductions."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
 from copy import copy
 from dataclasses import dataclass
-from math import isqrt
 
 from lossdsl.backends.numba.emitter.code import Code, as_vector, expression, is_operator
+from lossdsl.backends.numba.emitter.folds import BLOCK, FOLDS
 from lossdsl.backends.numba.emitter.layouts import Layout
+from lossdsl.backends.numba.emitter.usage import Usage
 from lossdsl.functions import MIXING
-from lossdsl.ir import Node, walk
+from lossdsl.ir import CONDITIONS, Node, walk
 from lossdsl.passes.derivative import BACKWARDS
 
-BLOCK = 32  # a sum is taken in blocks of this many steps, so that rounding errors don't pile up
 _LONGEST_INLINED = 50  # characters
 _CHEAP = {
     "abs",
@@ -29,21 +28,6 @@ _CHEAP = {
     "list",
     *MIXING,
 }
-
-
-@dataclass(frozen=True)
-class Fold:
-    """How a reduction is written."""
-
-    neutral: str
-    step: str
-    lanes: str
-
-    def joined(self, total: str, value: str, mask: str | None) -> str:
-        return self.step.format(total, f"where({mask}, {value}, {self.neutral})" if mask else value)
-
-
-FOLDS = {"sum": Fold("0.0", "{} + {}", "lane_sum"), "largest": Fold("-inf", "maximum({}, {})", "lane_max")}
 
 
 @dataclass(frozen=True)
@@ -63,8 +47,8 @@ def is_costly(node: Node) -> bool:
 class Scope:
     """`names` are the values in variables, and `buffers` those with one value for each output in memory."""
 
-    def __init__(self, code: Code, layout: Layout, arrays: Mapping[Node, str], uses: Counter[Node]) -> None:
-        self.code, self.layout, self.arrays, self.uses = code, layout, arrays, uses
+    def __init__(self, code: Code, layout: Layout, arrays: Mapping[Node, str], usage: Usage) -> None:
+        self.code, self.layout, self.arrays, self.usage = code, layout, arrays, usage
         self.names: dict[Node, str] = {}
         self.buffers: dict[Node, str] = {}
 
@@ -80,6 +64,9 @@ class Scope:
         if node.op == "const":
             return repr(node.value)
         return self.names.get(node) or f"load({self.buffers[node]}, {self.layout.at('k')})"
+
+    def vector(self, node: Node) -> str:
+        return as_vector(node, self.text(node))
 
     def keeping(self, node: Node) -> Goal:
         """The goal of putting `node` into a buffer."""
@@ -115,7 +102,7 @@ class Scope:
             for key in sorted(key for key in loops if key[0] == number):
                 self._loop(key[1], loops[key], kept)
         for goal in (goal for goal in goals if goal.width == 1):
-            goal.use(as_vector(goal.node, self.text(goal.node)), None)
+            goal.use(self.vector(goal.node), None)
 
     def _needed(
         self, work: Iterable[Node | Goal], skip: Callable[[Node], bool] = lambda node: False
@@ -143,41 +130,41 @@ class Scope:
         return kept
 
     def _loop(self, width: int, work: list[Node | Goal], kept: set[Node]) -> None:
-        code, step = self.code, self.layout.output_step
+        code, layout = self.code, self.layout
         nodes = self._needed(work)
-        folded = [job for job in work if isinstance(job, Node) and job.op in FOLDS]
-        moved = [job for job in work if isinstance(job, Node) and job.op not in FOLDS]
+        folds = {job: FOLDS[job.op] for job in work if isinstance(job, Node) and job.op in FOLDS}
+        moved = [job for job in work if isinstance(job, Node) and job not in folds]
         goals = [job for job in work if isinstance(job, Goal)]
         goals += [self._padding(node) if node.op == "pad" else self._copying(node) for node in moved]
         goals += [self.keeping(node) for node in nodes if node in kept]
-        totals = parts = self._start_folds(folded, "total")
-        with ExitStack() as blocks:
-            span = f"0, {width}"
-            if folded and width > 2 * BLOCK * step:
-                size = max(BLOCK, isqrt(width // step)) * step
-                blocks.enter_context(code.block(f"for start in range(0, {width}, {size})"))
-                parts, span = self._start_folds(folded, "part"), f"start, min(start + {size}, {width})"
-            with code.block(
-                f"for k in range({span}, {step})".replace("(0, ", "(", step == 1).replace(", 1)", ")")
-            ):
-                mask, body = self.layout.start_outputs(width), self.inner()
-                body._emit(nodes)
-                for node in folded:
-                    value = as_vector(node.args[0], body.text(node.args[0]))
-                    code.line(f"{parts[node]} = {FOLDS[node.op].joined(parts[node], value, mask)}")
-                for goal in goals:
-                    goal.use(as_vector(goal.node, body.text(goal.node)), mask)
-            for node in folded if parts is not totals else ():
-                code.line(f"{totals[node]} = {FOLDS[node.op].joined(totals[node], parts[node], None)}")
-        for node in folded:
-            whole = self.layout.across_outputs(FOLDS[node.op].lanes, totals[node])
-            self.names[node] = whole if whole.isidentifier() else code.assign("t", whole)
+        parts = {node: code.assign("part", fold.empty) for node, fold in folds.items()}
+        before = self.inner()
+
+        def body(mask: str | None) -> None:
+            scope = before.inner()
+            scope._emit(nodes)
+            for node, part in parts.items():
+                code.line(f"{part} = {folds[node].joined(part, scope.vector(node.args[0]), mask)}")
+            for goal in goals:
+                goal.use(scope.vector(goal.node), mask)
+
+        whole, block = width - width % layout.output_step, 2 * BLOCK * layout.output_step
+        totals = {node: layout.start_total(fold) for node, fold in folds.items() if whole > block}
+        if totals:
+            with code.block(f"for start in range(0, {whole}, {block})"):
+                code.line(f"stop = start + {block} if start + {block} < {whole} else {whole}")
+                layout.for_outputs("start, stop", body)
+                for node, total in totals.items():
+                    layout.add_block(folds[node], total, parts[node])
+                    code.line(f"{parts[node]} = {folds[node].empty}")
+        else:
+            layout.for_outputs(f"0, {whole}", body)
+        layout.last_outputs(whole, width, body)
+        for node, part in parts.items():
+            self.names[node] = layout.across_outputs(folds[node], part, totals.get(node))
         for node in moved:
             if node.op == "cumsum":
                 self._scan(node)
-
-    def _start_folds(self, nodes: list[Node], stem: str) -> dict[Node, str]:
-        return {node: self.code.assign(stem, f"splat(FLOAT, {FOLDS[node.op].neutral})") for node in nodes}
 
     def _copying(self, node: Node) -> Goal:
         """Puts a cumsum's argument into its buffer, and any other argument into its own."""
@@ -191,9 +178,8 @@ class Scope:
             self.code.line(f"store({buffer}, {self.layout.at('k')}, 0.0)")
 
         def store(value: str, mask: str | None) -> None:
-            self.code.line(
-                f"store({buffer}, {self.layout.at(f'k + {start}')}, {FOLDS['sum'].joined('0.0', value, mask)})"
-            )
+            value = f"where({mask}, {value}, 0.0)" if mask else value
+            self.code.line(f"store({buffer}, {self.layout.at(f'k + {start}')}, {value})")
 
         return Goal(node.args[0], node.args[0].shape.width, store)
 
@@ -211,17 +197,21 @@ class Scope:
         inlined: dict[Node, str] = {}
         for node in nodes:
             text = self._source(node, inlined)
-            if (
-                self.uses[node] == 1
-                and node in used_here
-                and len(text) < _LONGEST_INLINED
-                and node.op != "input"
-                and not is_costly(node)
-            ):
+            is_small = len(text) < _LONGEST_INLINED and node.op != "input" and not is_costly(node)
+            if is_small and self.usage.counts[node] == 1 and node in used_here:
                 inlined[node] = text
             else:
                 stem = self.arrays[node].removesuffix("at") if node.op == "input" else "t"
-                self.names[node] = self.code.assign(stem, text)
+                self.names[node] = self.code.assign(stem, self._skipped_where_unused(node, text))
+
+    def _skipped_where_unused(self, node: Node, text: str) -> str:
+        branches = self.usage.only_if[node] if node.shape.rows and is_costly(node) else ()
+        tests = [
+            f"{'' if outcome else 'not '}any_lane({self.names[test]})"
+            for test, outcome in branches
+            if test in self.names and test.op in CONDITIONS
+        ]
+        return f"{text} if {' and '.join(tests)} else splat(FLOAT, 0.0)" if tests else text
 
     def _source(self, node: Node, inlined: Mapping[Node, str]) -> str:
         match node.op:

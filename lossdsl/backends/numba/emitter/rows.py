@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from lossdsl.backends.numba.emitter.outputs import BLOCK, FOLDS, Goal, Scope, is_costly
+from lossdsl.backends.numba.emitter.folds import FOLDS
+from lossdsl.backends.numba.emitter.outputs import Goal, Scope, is_costly
 from lossdsl.ir import ROWS, ZERO, F, Node, Shape, walk
 from lossdsl.passes.pipeline import Program, Result
 
@@ -43,11 +44,8 @@ def _storing(scope: Scope, result: Result, array: str, buffer: str | None = None
 
     def store(value: str, mask: str | None) -> None:
         value = value if value.isidentifier() else code.assign("t", value)
-        code.line(
-            " & ".join(
-                [f"broken |= ({value} != {value})", *["live"] * result.shape.rows, *filter(None, [mask])]
-            )
-        )
+        masks = ["live"] * (result.shape.rows and layout.row_step > 1) + ([mask] if mask else [])
+        code.line(" & ".join([f"broken |= ({value} != {value})", *masks]))
         if buffer:
             layout.put(buffer, "k", value)
         elif result.shape == Shape(False, 1):
@@ -75,7 +73,7 @@ class _BatchReduction:
     def start_block(self) -> None:
         code, layout = self.scope.code, self.scope.layout
         if self.width == 1:
-            code.line(f"{self.part} = splat(FLOAT, {self.fold.neutral})")
+            code.line(f"{self.part} = {self.fold.empty}")
         else:
             with code.block(f"for k in range(0, {self.width}, {layout.output_step})"):
                 code.line(f"store({self.part}, {layout.at('k')}, {self.fold.neutral})")
@@ -91,13 +89,12 @@ class _BatchReduction:
 
     def end_block(self) -> None:
         code = self.scope.code
-        step = "{} + {}" if self.node.op == "sum" else "np.maximum({}, {})"
         if self.width == 1:
-            code.line(f"{self.total} = {step.format(self.total, f'{self.fold.lanes}({self.part})')}")
+            code.line(f"{self.total} = {self.fold.joined_in_float64(self.total, self.part)}")
         else:
             with code.block(f"for k in range({self.width})"):
-                part = self.scope.layout.across_rows(self.fold.lanes, self.part)
-                code.line(f"{self.total}[k] = {step.format(f'{self.total}[k]', part)}")
+                total, part = f"{self.total}[k]", self.scope.layout.across_rows(self.fold, self.part)
+                code.line(f"{total} = {self.fold.scalar_step.format(total, part)}")
 
     def finish(self) -> None:
         scope = self.scope
@@ -123,7 +120,7 @@ def _hoist(scope: Scope, nodes: list[Node]) -> None:
         for node in shared
         if node.shape.width > 1 and (is_costly(node) or node.op == "cumsum")
     ]
-    scope.uses.update(goal.node for goal in goals)
+    scope.usage.counts.update(goal.node for goal in goals)
     scope.reach(goals)
 
 
@@ -133,19 +130,17 @@ def _pass(outer: Scope, reductions: list[Node], results: Mapping[Result, str]) -
     if nodes := walk(*roots, skip=outer.has):
         _hoist(outer, nodes)
     sums = [_BatchReduction(outer, node) for node in reductions]
-    block = BLOCK * layout.row_step
-    with code.block(f"for block in range(0, rows, {block})"):
+    with layout.block_of_rows():
         for each in sums:
             each.start_block()
-        with code.block(f"for i in range(block, min(block + {block}, rows), {layout.row_step})"):
+        with layout.rows_of_block():
             scope = outer.inner()
-            layout.start_rows()
             for node in nodes:
-                if node.op == "input" and (buffer := layout.transposed(outer.arrays[node], node.shape)):
+                if node.op == "input" and (buffer := layout.transposed(node.shape)):
                     width = node.shape.width
                     code.line(f"split_columns({outer.arrays[node]}, i * {width}, {width}, n, {buffer})")
                     scope.buffers[node] = buffer
-            buffers = {result: layout.transposed(array, result.shape) for result, array in results.items()}
+            buffers = {result: layout.transposed(result.shape) for result in results}
             goals = [Goal(each.node.args[0], each.width, each.gather) for each in sums]
             scope.reach(
                 goals + [_storing(scope, result, array, buffers[result]) for result, array in results.items()]
