@@ -17,12 +17,15 @@ if TYPE_CHECKING:
 def compile_formula(
     formula: Formula,
     emit: Annotated[
-        Literal["math", "latex", "numba"],
-        typer.Option(help="The derivatives, LaTeX, or the kernel's source."),
+        Literal["math", "latex", "numba", "numpy", "torch", "jax"],
+        typer.Option(help="The derivatives, LaTeX, the kernel's source, or a module for that library."),
     ] = "math",
     output: Annotated[
         str | None,
         typer.Option(metavar="LINK", help="Fuse sigmoid, softmax, exp or softplus into the formula."),
+    ] = None,
+    outputs: Annotated[
+        int | None, typer.Option(min=1, help="Write a numpy, torch or jax module for just this many outputs.")
     ] = None,
     out: Annotated[
         str | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")
@@ -31,7 +34,12 @@ def compile_formula(
     """Show a formula's stable form, gradient and Hessian, or its code."""
     check_output("--out", out, "text", formula_files(formula))
     loss = load_formula(formula, output)
-    text = (_math(loss) if emit == "math" else loss.latex() if emit == "latex" else loss.source).rstrip()
+    if emit in ("numpy", "torch", "jax"):
+        from lossdsl.backends.arrays.standalone import standalone_source
+
+        text = standalone_source(loss.parsed, loss.bound_defaults, emit, outputs).rstrip()
+    else:
+        text = (_math(loss) if emit == "math" else loss.latex() if emit == "latex" else loss.source).rstrip()
     if out is None:
         show(text)
         return

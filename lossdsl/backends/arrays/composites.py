@@ -117,7 +117,8 @@ def _polygamma(order: int) -> str:
         mirrored = {_asymptotic_series(order)} + {factor}*({steps}) {"- log(u)" * (order == 0)}
         angle = pi*(x - round(x))
         cotangent = cos(angle)/sin(angle)
-        reflected = {(-1) ** order}*mirrored - {pi ** (order + 1)}*{_horner("cotangent", cotangent_slope.coef)}
+        slope = {_horner("cotangent", cotangent_slope.coef)}
+        reflected = {(-1) ** order}*mirrored - {pi ** (order + 1)}*slope
         where(x < 0, where(angle == 0, {"inf" if order % 2 else "inf - inf"}, reflected), mirrored)
     """
 

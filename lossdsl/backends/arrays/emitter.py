@@ -4,9 +4,10 @@ import builtins
 import keyword
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from math import isfinite
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from lossdsl.backends.arrays.composites import composite
 from lossdsl.backends.arrays.libraries import LIBRARIES, Library
@@ -21,7 +22,7 @@ _OPERATORS |= {"less": ("<", _LOGIC), "less_equal": ("<=", _LOGIC)}
 _OPERATORS |= {"equal": ("==", _LOGIC), "not_equal": ("!=", _LOGIC)}
 _LONGEST_INLINED = 44
 _LARGEST_FLOAT32 = 3.4e38
-_RESERVED = {"one", "rows", "outputs", "inf", "nan", "jax", *FUNCTIONS, *dir(builtins), *keyword.kwlist}
+_RESERVED = {"one", "rows", "outputs", "inf", "nan", "jax", *FUNCTIONS, *dir(builtins)}
 _RESERVED |= {library.module for library in LIBRARIES.values()}
 
 
@@ -37,13 +38,21 @@ def literal(number: float) -> str:
     return repr(number if isinstance(number, int) else float(number))
 
 
-def identifiers(names: Iterable[str]) -> dict[str, str]:
+def identifiers(names: Iterable[str], reserved: Collection[str] = _RESERVED) -> dict[str, str]:
     """A safe name in the source for each input. Nothing else of a formula's text gets there."""
     found: dict[str, str] = {}
-    for place, name in enumerate(names):
-        plain = name.replace(" ", "_")
-        is_safe = re.fullmatch(r"[A-Za-z]\w{0,39}", plain, re.ASCII) and not re.fullmatch(r"[vx]\d+", plain)
-        found[name] = plain if is_safe and plain not in (*_RESERVED, *found.values()) else f"x{place}"
+    for name in names:
+        safe = normalize("NFKC", name.replace(" ", "_"))  # as Python itself will
+        if not safe.isidentifier() or safe.startswith("_"):
+            safe = "x"
+        while (
+            keyword.iskeyword(safe)
+            or safe in reserved
+            or safe in found.values()
+            or re.fullmatch(r"v\d+", safe)
+        ):
+            safe += "_"
+        found[name] = safe
     return found
 
 
