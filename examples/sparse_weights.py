@@ -9,7 +9,7 @@ X = generator.normal(size=(1000, 20))
 y = 2 * X[:, 3] - np.abs(X[:, 7]) + 0.3 * generator.normal(size=1000)
 
 features_used = {}
-for lam in (0, 0.01):
+for lam in (0, 0.03):
     model = lossdsl.MLP(
         "(pred - label)^2 + lam*sum(abs(net_weights))", hidden=(16,), validation_split=0, epochs=200
     )

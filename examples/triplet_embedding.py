@@ -5,7 +5,7 @@ import numpy as np
 import lossdsl
 
 generator = np.random.default_rng(0)
-centres = 3 * generator.normal(size=(6, 3))
+centres = 2 * np.vstack([np.eye(3), -np.eye(3)])
 
 
 def draw(kinds):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lossdsl.analysis.link import falling
+from lossdsl.analysis.link import falling, link_range
 from lossdsl.analysis.probe import MOST_APART, NEUTRAL, Array, Probe
 from lossdsl.errors import LossError
 
@@ -23,23 +23,27 @@ def wants_signs(probe: Probe) -> bool:
 
 def wants_one_hot(probe: Probe) -> bool:
     """Whether the formula takes its label as one weight for each class's output, as cross-entropy does."""
-    pair = replace(probe.take(np.zeros(1, np.intp)), outputs=max(2, probe.outputs))
-    first = np.eye(1, pair.outputs)
-    pair = replace(pair, columns={**pair.columns, "label": first})
-    right, wrong = 0.2 + 0.6 * first, 0.8 - 0.6 * first
+    probe = replace(probe, outputs=max(2, probe.outputs))
+    first, second = np.eye(2, probe.outputs)[:, None].repeat(probe.height, axis=1)
+    for_first, for_second = (
+        replace(probe, columns={**probe.columns, "label": one}) for one in (first, second)
+    )
+    likes_first, likes_second = 0.2 + 0.6 * first, 0.2 + 0.6 * second
+    shift = np.arange(3, 3 + probe.height)[:, None]
+    tries = np.stack([likes_first, likes_second, likes_first + shift, 0 * first + 0.8, -likes_first])
     try:
-        at_right, at_wrong, shifted, larger = pair.values(np.stack([right, wrong, right + 3, right + 9])).sum(
-            axis=(1, 2)
+        right, wrong, shifted, all_high, negative = for_first.values(tries).sum(axis=2)
+        normalises = np.allclose(shifted, right, rtol=1e-9, atol=0)
+        # Any other loss punishes outputs that are too high; this kind counts on a softmax to prevent them.
+        trusts_softmax = (
+            np.isnan(negative).any() and (all_high <= right).all() and not (shifted > right).any()
         )
-        unlabelled = pair.with_label(0).values(np.stack([right, wrong]))
+        if not (right.sum() < wrong.sum() and (normalises or trusts_softmax)):
+            return False
+        second_wrong, second_right = for_second.values(tries[:2]).sum(axis=(1, 2))
     except LossError:
         return False
-    # Regression losses punish a prediction far above the label; these never do.
-    never_punished = not shifted > at_right + 1e-9 and not larger > at_right + 1e-9
-    if not (at_right < at_wrong and never_punished and (unlabelled[0] == unlabelled[1]).all()):
-        return False
-    normalises = abs(shifted - at_right) < 1e-9
-    return bool(normalises or np.isnan(pair.values(-right[None])).any())
+    return bool(second_right < second_wrong)
 
 
 def takes_class_scores(probe: Probe, low: float) -> bool:
@@ -70,8 +74,8 @@ def estimating_outputs(probe: Probe) -> list[int | None]:
     return [outputs[0] if len(outputs) == 1 else None for outputs in found]
 
 
-def first_undefined_row(probe: Probe) -> int | None:
-    """The first row whose loss is NaN or infinite whatever is predicted. 0 stands for a whole batch."""
+def first_undefined_row(probe: Probe, link: str) -> int | None:
+    """The first row whose loss is NaN or infinite whatever the link gives. 0 stands for a whole batch."""
     step = probe.height if probe.loss.is_batch_level else max(1, _CELLS_AT_ONCE // probe.outputs)
     for start in range(0, probe.height, step):
         part = probe.take(slice(start, start + step))
@@ -83,27 +87,25 @@ def first_undefined_row(probe: Probe) -> int | None:
         if "label" in part.columns:
             near = np.nan_to_num(part.label if part.label.shape[1] == part.outputs else part.label[:, :1])
             preds += [(near + part.neutral() * shift) for shift in (-1, 0, 1)]
-        hopeless = ~np.isfinite(part.values(np.concatenate(preds))).all(axis=2).any(axis=0)
+        low, high = link_range(link)
+        reachable = np.clip(np.concatenate(preds), low + 1e-9, high - 1e-9)
+        hopeless = ~np.isfinite(part.values(reachable)).all(axis=2).any(axis=0)
         if hopeless.any():
             return start + int(suspects[hopeless.argmax()])
     return None
 
 
-def first_bottomless_row(probe: Probe, link: str) -> int | None:
-    """The first row whose label, unlike others, lets the loss fall without limit: 2 in a log-loss.
+def first_bottomless_row(probe: Probe, link: str, falls: Array) -> int | None:
+    """Among the rows whose loss `falls` without limit, the first whose label is why: 2 in a log-loss.
 
     A label on the edge of the range passes, since a likelihood may collapse there.
     """
-    if probe.loss.is_batch_level or probe.loss.indexes_by_label:
+    if not falls.any() or probe.loss.indexes_by_label or not probe.loss.uses_label:
         return None
-    suspects = np.flatnonzero(falling(probe, link))
-    if not len(suspects):
-        return None
+    suspects = np.flatnonzero(falls)
     probe = probe.take(suspects)
     nudged = probe.with_label(probe.label + 1e-6 * (NEUTRAL - probe.label))
     outside = falling(nudged, link) & ~falling(probe.with_label(NEUTRAL), link)
-    # Where 0 and 1 fall too, the fault is the formula's.
-    outside &= ~(falling(probe.with_label(0), link) & falling(probe.with_label(1), link))
     return int(suspects[outside.argmax()]) if outside.any() else None
 
 

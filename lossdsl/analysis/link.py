@@ -9,9 +9,9 @@ from lossdsl.analysis.probe import Array, Probe
 from lossdsl.errors import InputError
 from lossdsl.loss import OUTPUTS
 
-_POINTS = np.array([-20, -2, -0.5, -0.02, 0, 0.02, 0.04, 0.5, 0.96, 0.98, 1.02, 2, 20])
-_NEGATIVE, _ZERO, _ABOVE_ONE = _POINTS < 0, _POINTS == 0, _POINTS > 1
-_UNIT = ~(_NEGATIVE | _ZERO | _ABOVE_ONE)
+_POINTS = np.array([-3, -1.5, -0.5, -0.02, 0.02, 0.04, 0.5, 0.96, 0.98, 1.02, 1.5, 3])
+_NEGATIVE, _ABOVE_ONE = _POINTS < 0, _POINTS > 1
+_UNIT = ~(_NEGATIVE | _ABOVE_ONE)
 # Wide and fine enough to cross the pole of an overlap ratio at any balance of the classes.
 _LINE = np.array([-1e4, -300, -30, -8, -3, -1.3, -0.6, -0.2, -0.02, 0.3, 0.7, 1.3, 3, 30])
 _DECADES = np.array([1e4, 1e8, 1e12])
@@ -57,10 +57,14 @@ def infer_link(probe: Probe, classes: bool) -> LinkChoice:
     return LinkChoice("sigmoid" if classes else "exp", reason)
 
 
+def link_range(link: str) -> tuple[float, float]:
+    return -np.inf if link == "identity" else 0, 1 if link in ("sigmoid", "softmax") else np.inf
+
+
 def falling(probe: Probe, link: str, upward_only: bool = False) -> Array:
     """For each row, whether the loss falls without limit toward an end of the link's range."""
     size = 1 + float(np.nanmax(np.abs(probe.columns.get("label", 0.0)), initial=0))
-    if link in ("sigmoid", "softmax"):
+    if link_range(link)[1] == 1:
         ends = [1 - 1 / _DECADES, 1 / _DECADES]
     else:
         ends = [size * _DECADES, -size * _DECADES if link == "identity" else 1 / _DECADES**5]
@@ -76,13 +80,13 @@ def falling(probe: Probe, link: str, upward_only: bool = False) -> Array:
 
 def _usable_range(probe: Probe, outputs: int | slice) -> _Range:
     values = probe.along(_POINTS, outputs)
-    finite = np.isfinite(values).all(axis=2)
-    # A row that no prediction suits has a bad label, which is reported elsewhere.
-    suited = finite.any(axis=0)
+    finite = np.asarray(np.isfinite(values).all(axis=2))
+    # A row that no positive prediction suits has a bad label, which is reported elsewhere.
+    suited = finite[~_NEGATIVE].any(axis=0)
     if not suited.any():
-        return _Range.REAL
+        return _Range.OTHER if finite.any() else _Range.REAL
     values = values[:, suited]
-    defined = ~np.isnan(values).any(axis=(1, 2))
+    defined = np.asarray(~np.isnan(values).any(axis=(1, 2)))
     unit = values[_UNIT]
 
     def usable(side: Array, nearest: Array) -> bool:
@@ -94,7 +98,7 @@ def _usable_range(probe: Probe, outputs: int | slice) -> _Range:
     negative, large = usable(_NEGATIVE, unit[:2]), usable(_ABOVE_ONE, unit[-2:])
     if negative:
         return _Range.REAL if defined[_ABOVE_ONE].all() else _Range.OTHER
-    if defined[_NEGATIVE][-1] and not _labels_within(probe, 0, np.inf):
+    if defined[_NEGATIVE][-1] and not _labels_within(probe.take(np.flatnonzero(suited)), 0, np.inf):
         return _Range.OTHER if not defined.all() else _Range.REAL
     return _Range.POSITIVE if large else _Range.UNIT
 

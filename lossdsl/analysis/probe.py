@@ -54,7 +54,7 @@ class Probe:
         height = len(range(self.height)[rows] if isinstance(rows, slice) else rows)
         return replace(self, height=height, columns=columns)
 
-    def with_label(self, label: ArrayLike) -> "Probe":
+    def with_label(self, label: Array | float) -> "Probe":
         return replace(self, columns={**self.columns, "label": np.zeros(self.label.shape) + label})
 
     def neutral(self, count: int = 1) -> Array:
@@ -80,7 +80,7 @@ class Probe:
     def _trace(self, pred: Array, columns: Mapping[str, Array]) -> Array:
         inputs = {**self.constants, **columns}
         label = inputs.pop("label", None)
-        penalised = {"net_weights": [np.ones((1, 1))]} if self.loss.uses_net_weights else {}
+        penalised: dict[str, Any] = {"net_weights": [np.ones((1, 1))]} if self.loss.uses_net_weights else {}
         with np.errstate(all="ignore"):
             value = np.asarray(self.loss.trace(pred, label, inputs=inputs, **penalised)["loss"], np.float64)
             value = value.mean().reshape(1, 1) if self.loss.is_batch_level else value.reshape(len(pred), -1)

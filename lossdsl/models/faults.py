@@ -1,11 +1,13 @@
 """Errors that name the row, and the part of the formula, behind a loss that isn't a number."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lossdsl.analysis.labels import first_bottomless_row, first_undefined_row
+from lossdsl.analysis.link import falling
+from lossdsl.calls.diagnosis import first_infinite
 from lossdsl.data.table import Array
 from lossdsl.errors import InputError, NumericError
 from lossdsl.loss import Loss
@@ -15,27 +17,45 @@ from lossdsl.models.task import Task, without_link
 _VALUES_SHOWN = 6
 
 
+class _Fault(NamedTuple):
+    row: int
+    expression: str | None
+    problem: str
+
+
+@np.errstate(all="ignore")
 def check_labels(loss: Loss, task: Task, rows: Rows) -> None:
     """Raises if some row's label or inputs leave the formula with nothing to minimise."""
     if list(rows.tables) != ["pred"]:
         return
     loss = without_link(loss)
     probe = rows.probe(loss, task.outputs)
-    row = first_undefined_row(probe)
+    row = first_undefined_row(probe, task.link)
     if row is not None:
         suspects = rows if loss.is_batch_level else rows.take(np.array([row]))
         pred = suspects.probe(loss, task.outputs).neutral()[0]
         fault = _first_fault(loss, {"pred": pred}, suspects, {}, [np.ones((1, 1))])
-        row, problem = (0, "the loss is not finite") if fault is None else _described(fault)
-        raise InputError(f"{_outside(suspects, row, task)}: {problem} whatever the prediction.")
-    if loss.uses_label:
-        sample = rows.telling()
-        row = first_bottomless_row(sample.probe(loss, task.outputs), task.link)
-        if row is not None:
-            hint = ""
-            if rows.label.shape[1] == 1 and len(np.unique(rows.label)) == 2:
-                hint = f" If the two values are classes, set positive to {rows.label.max():g}."
-            raise InputError(f"{_outside(sample, row, task)}: the loss would fall without limit.{hint}")
+        row, _, problem = fault or (0, None, "the loss is not finite")
+        raise InputError(f"{_outside(suspects, row, task)}: {problem}, whatever the prediction.")
+    if not loss.is_batch_level:
+        _check_bounded(loss, task, rows)
+
+
+def _check_bounded(loss: Loss, task: Task, rows: Rows) -> None:
+    sample = rows.telling()
+    probe = sample.probe(loss, task.outputs)
+    falls = falling(probe, task.link)
+    row = first_bottomless_row(probe, task.link, falls)
+    if row is not None:
+        has_two_values = rows.label.shape[1] == 1 and len(np.unique(rows.label)) == 2
+        hint = f" If the two values are classes, set positive to {rows.label.max():g}." * has_two_values
+        raise InputError(f"{_outside(sample, row, task)}: the loss would fall without limit.{hint}")
+    # A penalty may hold the weights back, and a softmax ties the outputs together.
+    if falls.all() and not loss.uses_net_weights and task.link != "softmax":
+        raise InputError(
+            f"With output={task.link}, the loss is unbounded below: training would drive pred away from "
+            "any useful value. Look for a wrong sign or a missing square, or choose another output."
+        )
 
 
 def explain_not_finite(
@@ -50,11 +70,14 @@ def explain_not_finite(
     fault = _first_fault(loss, scores, rows, learned, matrices)
     finite = np.all([np.isfinite(values).all(axis=1) for values in scores.values()], axis=0)
     advice = "A lower learning_rate, dtype float64, or an output link that keeps pred in range may help."
-    if fault is None and finite.all():
-        return NumericError(f"{when}, the loss or its gradient overflows or is NaN. {advice}")
-    row, problem = (
-        (int(finite.argmin()), "the network's output is not finite") if fault is None else _described(fault)
-    )
+    if fault is not None:
+        row, _, problem = fault
+    elif not finite.all():
+        row, problem = int(finite.argmin()), "the network's output is not finite"
+    else:
+        # Each row is finite alone, so name the most extreme one.
+        row = int(np.abs(np.hstack(list(scores.values()))).max(axis=1).argmax())
+        problem = "the loss or the weights' gradient overflows, with the largest output"
     shown = {
         f"{name} before its link" if loss.output not in (None, "identity") else name: s
         for name, s in scores.items()
@@ -73,29 +96,33 @@ def _first_fault(
     rows: Rows,
     learned: Mapping[str, float],
     matrices: Sequence[Array],
-) -> NumericError | None:
+) -> _Fault | None:
     columns, constants = rows.inputs_for(loss)
-    inputs: dict[str, Any] = {**constants, **columns, **learned, **scores}
-    pred, label = inputs.pop("pred", None), inputs.pop("label", None)
-    keywords: dict[str, Any] = {"inputs": inputs, "sample_weight": rows.weights}
+    values: dict[str, Any] = {**constants, **columns, **learned, **scores}
+    keywords: dict[str, Any] = {"inputs": values, "sample_weight": rows.weights}
     if loss.uses_net_weights:
         keywords["net_weights"] = list(matrices)
-    try:
-        results = [loss(pred, label, reduction="none", **keywords)]
-        if np.isfinite(results[0]).all():
-            results = list(loss.grad(pred, label, wrt=tuple(scores), **keywords))
-    except NumericError as error:
-        return error
-    for result in results:
-        infinite = np.isinf(np.atleast_1d(result)).reshape(len(np.atleast_1d(result)), -1).any(axis=1)
+    for what in ("loss", "gradient"):
+        try:
+            results = (
+                [loss(reduction="none", **keywords)]
+                if what == "loss"
+                else loss.grad(wrt=tuple(scores), **keywords)
+            )
+        except NumericError as error:
+            return _Fault(error.row or 0, error.expression, f"{error.expression} makes the {what} NaN")
+        infinite = np.hstack([np.isinf(x).reshape(len(x), -1) for x in map(np.atleast_1d, results)]).any(
+            axis=1
+        )
         if infinite.any():
-            return NumericError("infinite", int(infinite.argmax()))
+            row = int(infinite.argmax())
+            if not loss.is_batch_level:
+                values |= {name: values[name][row : row + 1] for name in (*columns, *scores)}
+            part = first_infinite(loss.parsed, values | dict.fromkeys(loss.parsed.penalties, 0.0))
+            return _Fault(
+                row, part, f"{part} makes the {what} infinite" if part else f"the {what} is infinite"
+            )
     return None
-
-
-def _described(fault: NumericError) -> tuple[int, str]:
-    problem = f"{fault.expression} is NaN" if fault.expression else "the loss or its gradient is infinite"
-    return fault.row or 0, problem
 
 
 def _outside(rows: Rows, row: int, task: Task) -> str:

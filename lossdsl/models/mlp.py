@@ -71,15 +71,14 @@ class MLP(Settings, Model):
         )
         dtype = choose_dtype(self, training_rows, reporter.note)
         training = Bound.of(recipe, training_rows, dtype, self.reduction, reporter.note)
-        validation = validation_rows and Bound.of(
-            recipe, validation_rows, dtype, self.reduction, reporter.note
-        )
         # A linear model is expected to extrapolate.
         clips = self.standardize and len(widths) > 2
         limits = Limits.of(training.problem.features.values(), widths[0]) if clips else None
-        if validation:
+        validation = None
+        if validation_rows is not None:
+            validation = Bound.of(recipe, validation_rows, dtype, self.reduction, reporter.note)
             validation.clip(limits, reporter.note)
-        plan = make_plan(self, recipe, len(training_rows), validates=validation is not None)
+        plan = make_plan(self, loss, widths, len(training_rows), validates=validation is not None)
         start = find_start(training, self, plan, weights_given=weights is not None)
         network = Network(
             widths,
@@ -87,12 +86,13 @@ class MLP(Settings, Model):
             dtype,
             offset=start.offset,
             scale=start.scale,
+            stretched=start.stretched,
             learned=start.learned,
             learned_scale=start.learned_scale,
         )
         network.weights = weights or random_weights(widths, self.activation, start, drawing)
         seed = int(stepping.integers(1 << 62))
-        outcome = train(network, training, validation, self, plan, start.gradient_scale, seed, reporter)
+        outcome = train(network, training, validation, self, plan, start, seed, reporter)
         self._keep(recipe, network, limits, outcome)
         self.validation_rows_ = validation_rows.index if validation_rows and validation_data is None else None
         if outcome.interrupted and not self.verbose:
@@ -150,6 +150,7 @@ class MLP(Settings, Model):
             "network": {
                 "activation": network.activation,
                 "layers": len(network.layers),
+                "stretched": network.stretched,
                 "learned": self.learned_,
             },
             "history": list(self.history_),
@@ -178,7 +179,13 @@ class MLP(Settings, Model):
         widths = (recipe.encoder.width, *(len(bias) for _, bias in weights[:-1]), recipe.task.outputs)
         dtype, offset, scale = np.dtype(settings["dtype"]), arrays["output.offset"], arrays["output.scale"]
         network = Network(
-            widths, saved["activation"], dtype, offset=offset, scale=scale, learned=saved["learned"]
+            widths,
+            saved["activation"],
+            dtype,
+            offset=offset,
+            scale=scale,
+            stretched=saved["stretched"],
+            learned=saved["learned"],
         )
         network.weights = checked_weights(weights, widths, "The weights")
         history = {name: arrays[f"history.{i}"].tolist() for i, name in enumerate(description["history"])}
@@ -205,7 +212,7 @@ class MLP(Settings, Model):
         self.history_ = outcome.history
         self.best_epoch_ = outcome.best_epoch
         self.interrupted_ = outcome.interrupted
-        self.validation_rows_: Array | None = None
+        self.validation_rows_ = None
 
     def _scores(self, table: Table) -> Array:
         features = self.encoder_.transform(table, None, self._network.dtype, self._tell)

@@ -107,7 +107,7 @@ class Recipe:
         task = Task(**{**description["task"], "targets": targets and Targets(**targets)})
         prefix = "preprocessing."
         statistics = {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
-        metrics = [e if isinstance(e, str) else lossdsl.loss.compile(**e) for e in description["metrics"]]
+        metrics = [e if isinstance(e, str) else Loss(**e) for e in description["metrics"]]
         return cls(
             _linked(lossdsl.loss.compile(description["formula"]), task),
             task,
@@ -172,7 +172,7 @@ def _read_training_rows(
 ) -> tuple[Rows, Table | None, Targets | None]:
     streams = _stream_names(given.features)
     _check_streams(loss, streams)
-    features = given.features if streams else as_table(given.features)
+    features: Any = given.features if streams else as_table(given.features)
     formulas = [*metrics.formulas.values(), loss]
     known = [name for formula in formulas for name in formula.inputs if name not in streams]
     needed = [n for formula in formulas for n in formula.inputs if n not in (*streams, *formula.defaults)]
@@ -190,6 +190,8 @@ def _read_training_rows(
         return rows, None, None
     if isinstance(given.y, str):
         rows = replace(rows, tables={name: table.drop([given.y]) for name, table in rows.tables.items()})
+    elif y.named and rows.table.named and len(y.names) == 1 and y.names[0] in rows.table.names:
+        tell(f"X has a column {quoted(y.names[0])}, like the target. If it is the target, drop it from X.")
     return rows, y, Targets.of(y, given.y.shape if isinstance(given.y, np.ndarray) else ())
 
 
@@ -272,4 +274,4 @@ def _listed_values(constants: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _loss_record(loss: Loss) -> dict[str, Any]:
-    return {"formula": loss.formula, "output": loss.output, "inputs": _listed_values(defaults_of(loss))}
+    return {"formula": loss.formula, "output": loss.output, "defaults": _listed_values(defaults_of(loss))}

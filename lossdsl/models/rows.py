@@ -119,6 +119,8 @@ def read_rows(features: Any, sample_weight: Any, inputs: Mapping[str, Any], stre
             bound[name] = _column_for(table, name, value)
             value = table.numbers(bound[name])
         array = _numbers(name, value)
+        if name == WEIGHT and not array.ndim:
+            array = np.full(len(table), array)
         if (
             isinstance(value, list | tuple)
             and array.ndim == 1

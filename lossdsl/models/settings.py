@@ -57,7 +57,7 @@ def settings_of(settings: Settings) -> dict[str, Any]:
 
 def hidden_widths(settings: Settings) -> tuple[int, ...]:
     hidden: Any = settings.hidden
-    widths = (hidden,) if isinstance(hidden, Integral) else hidden
+    widths: Any = (hidden,) if isinstance(hidden, Integral) else hidden
     if not isinstance(widths, Sequence | np.ndarray) or not all(_is_whole(n) and n >= 1 for n in widths):
         raise InputError(f"hidden must be layer sizes of at least 1, such as (64, 32), not {hidden!r}.")
     return tuple(map(int, widths))

@@ -7,32 +7,48 @@ from typing import Any
 
 import numpy as np
 
-from lossdsl.analysis.constant import Guess, Slope, best_constant, guesses_from_labels, label_spread
+from lossdsl.analysis.constant import (
+    Guess,
+    Slope,
+    best_constant,
+    guesses_from_labels,
+    has_cliff_at_zero,
+    label_spread,
+)
 from lossdsl.data.table import Array
 from lossdsl.errors import InputError
 from lossdsl.models import engine
-from lossdsl.models.plan import Plan, T
+from lossdsl.models.plan import Plan
 from lossdsl.models.problems import Bound
 from lossdsl.models.rows import Rows
 from lossdsl.models.settings import Settings
 from lossdsl.models.task import Task
 
 _MOST_CELLS = 1 << 16
+_WEIGHT_GAIN = 1.5
 # Small enough to start at the best constant, and not 0, so that outputs with like roles can part.
 _LAST_LAYER_GAIN = 0.01
 
 
 @dataclass(frozen=True)
 class Start:
-    """The network's raw score is `offset + scale * output`, and `bias` is its last layer's."""
+    """The network's raw score is `offset + scale * output`, or its sinh. `bias` is its last layer's."""
 
     offset: Array
     scale: Array
     bias: Array
     learned: dict[str, float]
     learned_scale: dict[str, float] = field(default_factory=dict)
+    stretched: list[int] = field(default_factory=list)
     gradient_scale: float = 1.0
     last_layer_gain: float = 1.0
+    # The loss of the best constant, if it compares with an epoch's.
+    baseline: float = np.nan
+
+    @property
+    def headroom(self) -> float:
+        """About how far the loss can fall. Much of a likelihood is a constant that no model can remove."""
+        return float(np.minimum(abs(self.baseline), 1 / self.gradient_scale))
 
 
 def find_start(training: Bound, settings: Settings, plan: Plan, weights_given: bool) -> Start:
@@ -58,28 +74,36 @@ def find_start(training: Bound, settings: Settings, plan: Plan, weights_given: b
     scalars = np.array(list(learned.values()))
     steps = np.where(scalars != 0, np.abs(scalars), 1.0)
     guesses = [Guess(np.append(guess.point, scalars), np.append(guess.step, steps)) for guess in guesses]
-    # Fitting the scalars to the labels' units is the first step of training them.
-    fits_scalars = settings.standardize and plan.epochs > 0 and not weights_given
-    free = np.append(ones > 0, np.full(len(learned), fits_scalars))
     constant = best_constant(
         slope_at,
         guesses,
-        free,
+        outputs,
+        # Fitting the scalars to the labels' units is the first step of training them.
+        fit_scalars=settings.standardize and plan.epochs > 0 and not weights_given,
         apart=task.kind == "regression" and outputs > 1 and (loss.least_outputs > 1 or loss.mixes_outputs),
         measure_scale=settings.standardize and task.kind == "regression",
     )
-    gain = _LAST_LAYER_GAIN if constant.is_defined else 1.0
+    gain = _LAST_LAYER_GAIN if np.isfinite(constant.value) else 1.0
     if not settings.standardize:
         return Start(zeros, ones, constant.point[:outputs], learned)
-    batch_share = plan.batch_size / len(rows) if settings.reduction == "sum" else 1.0
+    batch_share = (
+        plan.batch_size / len(rows) if settings.reduction == "sum" and not loss.is_batch_level else 1.0
+    )
+    offset, scale = constant.point[:outputs].copy(), np.maximum(constant.scale[:outputs], least_scale)
+    candidates = [k for k in range(outputs) if task.link == "softplus" or k not in task.estimates]
+    stretched = [k for k in candidates if has_cliff_at_zero(slope_at, constant, k)]
+    scale[stretched] /= np.hypot(1, offset[stretched])
+    offset[stretched] = np.arcsinh(offset[stretched])
     return Start(
-        constant.point[:outputs],
-        np.maximum(constant.scale[:outputs], least_scale),
+        offset,
+        scale,
         zeros,
         dict(zip(learned, constant.point[outputs:].tolist(), strict=True)),
         dict(zip(learned, constant.scale[outputs:].tolist(), strict=True)),
+        stretched,
         1 / (constant.loss_scale * batch_share),
         gain,
+        constant.value if settings.reduction == "mean" and not loss.uses_net_weights else np.nan,
     )
 
 
@@ -91,7 +115,7 @@ def random_weights(
         bound = inputs**-0.5
         weights.append(
             (
-                generator.uniform(-T["init"] * bound, T["init"] * bound, (inputs, outputs)),
+                generator.uniform(-_WEIGHT_GAIN * bound, _WEIGHT_GAIN * bound, (inputs, outputs)),
                 generator.uniform(-bound, bound, outputs),
             )
         )
@@ -122,6 +146,13 @@ def _sample(height: int, outputs: int) -> Array | None:
 def _guesses(task: Task, rows: Rows) -> tuple[list[Guess], Array]:
     """Points to start the search from, and the least scale that each output may have."""
     least_scale = np.zeros(task.outputs)
+    if (
+        task.kind != "regression"
+        and task.link in ("sigmoid", "softmax")
+        and rows.label.shape[1] == task.outputs
+    ):
+        # An overlap loss has no best constant, and saturates if it starts far above the labels' rate.
+        return guesses_from_labels(task.link, *label_spread(rows.label, rows.weights))[:1], least_scale
     if task.kind != "regression" or "label" not in rows.columns:
         return [Guess(np.zeros(task.outputs), np.ones(task.outputs))], least_scale
     summary = np.array(label_spread(rows.label.astype(np.float64), rows.weights))
@@ -130,11 +161,7 @@ def _guesses(task: Task, rows: Rows) -> tuple[list[Guess], Array]:
         if output is not None and task.link == "identity":
             least_scale[output] = summary[2, column]
     columns = summary.shape[1]
-    if (
-        columns == task.outputs
-        and None not in task.estimates
-        and task.estimates == sorted(task.estimates, key=int)
-    ):
+    if task.estimates == list(range(task.outputs)):
         return guesses_from_labels(task.link, *summary), least_scale
     each_column = [
         np.repeat(summary[:, [column]], task.outputs, axis=1) for column in range(min(columns, 16))

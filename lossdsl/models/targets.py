@@ -85,7 +85,7 @@ class Targets:
         """The result of `encode` as the formula sees it."""
         if not self.one_hot:
             return label
-        indicators = (label == np.arange(len(self.classes[self.names[0]]))).astype(np.float32)
+        indicators: Array = (label == np.arange(len(self.classes[self.names[0]]))).astype(np.float32)
         indicators[np.isnan(label[:, 0])] = np.nan
         return indicators
 

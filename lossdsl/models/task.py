@@ -8,13 +8,13 @@ import numpy as np
 
 import lossdsl.loss
 from lossdsl.analysis import labels
-from lossdsl.analysis.link import infer_link
+from lossdsl.analysis.link import infer_link, link_range
 from lossdsl.analysis.probe import Probe
 from lossdsl.data import Table
 from lossdsl.data.table import Array, counted
 from lossdsl.errors import InputError
 from lossdsl.loss import Loss, apply_output
-from lossdsl.models.rows import WEIGHT, Rows
+from lossdsl.models.rows import Rows
 from lossdsl.models.targets import Targets
 
 Kind = Literal["regression", "binary", "multiclass", "multilabel"]
@@ -82,6 +82,7 @@ def without_link(loss: Loss) -> Loss:
     return loss if loss.output in (None, "identity") else lossdsl.loss.compile(loss.formula)
 
 
+@np.errstate(all="ignore")
 def infer_task(
     loss: Loss,
     rows: Rows,
@@ -105,6 +106,9 @@ def infer_task(
         for note in targets.notes():
             tell(note)
     outputs = _count_outputs(loss, rows, targets, wishes.outputs)
+    if any(width != outputs for width in _input_widths(loss, rows, with_label=True).values()):
+        whole = rows.probe(loss, outputs)
+        whole.values(whole.neutral())  # If the shapes clash, the error has the user's own.
     probe = rows.telling().probe(loss, outputs)
     if link in (None, "identity") and loss.uses_label:
         _refuse_zeros_for_signs(rows, probe)
@@ -119,6 +123,7 @@ def infer_task(
     task = Task(targets, outputs, link, [])
     if y is not None and targets is not None and loss.uses_label:
         task = _with_meaning(task, targets, y, rows, probe, wishes)
+        _tell_of_odd_labels(task, rows, probe.label, tell)
     return task, rows
 
 
@@ -182,12 +187,12 @@ def _all_whole(label: Array) -> bool:
     return bool(((label == np.floor(label)) | np.isnan(label)).all())
 
 
-def _input_widths(loss: Loss, rows: Rows) -> dict[str, int]:
+def _input_widths(loss: Loss, rows: Rows, with_label: bool = False) -> dict[str, int]:
     """The inputs that hold one value per output, with how many."""
     columns, constants = rows.inputs_for(loss)
     given = {**columns, **constants}
     widths = {name: np.shape(value)[-1] for name, value in given.items() if np.ndim(value)}
-    return {name: width for name, width in widths.items() if width > 1 and name not in ("label", WEIGHT)}
+    return {name: width for name, width in widths.items() if width > 1 and (with_label or name != "label")}
 
 
 def _count_outputs(loss: Loss, rows: Rows, targets: Targets | None, wished: int | None) -> int:
@@ -273,6 +278,15 @@ def _with_meaning(task: Task, targets: Targets, y: Table, rows: Rows, probe: Pro
     if scores or task.link == "sigmoid" or wishes.classify:
         return replace(task, kind="multilabel", gives_scores=scores)
     return regression
+
+
+def _tell_of_odd_labels(task: Task, rows: Rows, extremes: Array, tell: Callable[[str], None]) -> None:
+    if len(rows) > 1 and (extremes == extremes[0]).all():
+        tell("Every row has the same label, so the model can only learn a constant.")
+    low, high = link_range(task.link)
+    estimated = extremes[:, [column for column, output in enumerate(task.estimates) if output is not None]]
+    if ((estimated < low) | (estimated > high)).any():
+        tell(f"Some labels are out of reach: output={task.link} only gives values from {low} to {high}.")
 
 
 def _takes_scores(probe: Probe) -> bool:

@@ -5,17 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lossdsl.data.table import Array, counted
+from lossdsl.data.table import counted
 from lossdsl.loss import apply_output
 from lossdsl.models import engine
 from lossdsl.models.engine import Network, Status, Trainer
 from lossdsl.models.plan import Plan
 from lossdsl.models.problems import Bound
 from lossdsl.models.reporting import Progress, Reporter
+from lossdsl.models.schedules import Plateau, learning_rates
 from lossdsl.models.settings import Settings
-
-_PLATEAU_FACTOR = 0.5
-_TOLERANCE = 1e-4
+from lossdsl.models.start import Start
 
 
 @dataclass(frozen=True)
@@ -27,19 +26,13 @@ class Outcome:
     interrupted: bool
 
 
-def learning_rates(plan: Plan) -> Array:
-    done = np.arange(plan.epochs) / max(1, plan.epochs)
-    shapes = {"cosine": (1 + np.cos(np.pi * done)) / 2, "linear": 1 - done}
-    return plan.learning_rate * shapes.get(plan.schedule, np.ones(plan.epochs))
-
-
 def train(
     network: Network,
     training: Bound,
     validation: Bound | None,
     settings: Settings,
     plan: Plan,
-    gradient_scale: float,
+    start: Start,
     seed: int,
     reporter: Reporter,
 ) -> Outcome:
@@ -49,19 +42,19 @@ def train(
         plan.optimizer,
         momentum=settings.momentum,
         weight_decay=plan.weight_decay,
-        gradient_scale=gradient_scale,
+        gradient_scale=start.gradient_scale,
     )
     trainer = Trainer(
         optimizer,
         training.problem,
-        learning_rates=learning_rates(plan),
+        learning_rates=learning_rates(plan.schedule, plan.learning_rate, plan.epochs, plan.warm_up_epochs),
         batch_size=plan.batch_size,
         shuffle=settings.shuffle,
         dropout=settings.dropout,
         seed=seed,
-        validation=validation and validation.problem,
+        validation=validation.problem if validation else None,
         patience=plan.patience,
-        tolerance=_TOLERANCE,
+        averaging=plan.averaging,
         threads=settings.threads,
     )
 
@@ -73,7 +66,7 @@ def train(
 
     recorded: dict[str, list[float]] = defaultdict(list)
     records = bool(training.recipe.metrics.entries) and "pred" in training.problem.features
-    plateau = _Plateau(trainer, plan.plateau_patience) if plan.schedule == "plateau" else None
+    plateau = Plateau(trainer, plan.plateau_patience, start.headroom) if plan.schedule == "plateau" else None
     status, interrupted = Status.PAUSED if plan.epochs else Status.FINISHED, False
     try:
         while status == Status.PAUSED:
@@ -81,11 +74,15 @@ def train(
             if status == Status.NOT_FINITE:
                 raise training.explain(f"In epoch {trainer.epoch + 1}", network, trainer.batch_rows)
             if status == Status.VALIDATION_IS_NAN and validation:
-                raise validation.explain(f"In the validation after epoch {trainer.epoch}", network)
+                with trainer.as_validated():
+                    raise validation.explain(f"In the validation after epoch {trainer.epoch}", network)
             if records:
-                _record_metrics(recorded, network, {"": training, "val_": validation}, settings.threads)
+                with trainer.as_validated():
+                    _record_metrics(recorded, network, {"": training, "val_": validation}, settings.threads)
             if plateau:
                 plateau.update()
+                if settings.patience == "auto" and plan.patience and plateau.stale_epochs >= plan.patience:
+                    status = Status.OUT_OF_PATIENCE
             report()
     except KeyboardInterrupt:
         interrupted = True
@@ -101,30 +98,16 @@ def train(
     )
     kept = f", keeping the weights of epoch {best_epoch}" if best_epoch else ""
     reporter.note(f"{ending} after {counted(trainer.epoch, 'epoch')}{kept}.")
+    if (
+        settings.epochs == "auto"
+        and not interrupted
+        and start.baseline - trainer.losses.min() < 0.005 * start.headroom
+    ):
+        reporter.note(
+            "The loss barely fell below that of a constant prediction. Either the features say little "
+            "about the target, or the formula's parameters don't suit the size of the labels."
+        )
     return Outcome(history, best_epoch, interrupted)
-
-
-class _Plateau:
-    """Cuts the learning rate each time `patience` epochs pass without a new lowest loss."""
-
-    def __init__(self, trainer: Trainer, patience: int) -> None:
-        self._trainer, self._patience = trainer, patience
-        self._lowest, self._seen, self._waited = np.inf, 0, 0
-
-    @property
-    def epochs_to_decision(self) -> int:
-        return self._patience - self._waited
-
-    def update(self) -> None:
-        trainer = self._trainer
-        watched = trainer.validation_losses if len(trainer.validation_losses) else trainer.losses
-        for loss in watched[self._seen :].tolist():
-            self._waited = 0 if loss < self._lowest else self._waited + 1
-            self._lowest = min(self._lowest, loss)
-        self._seen = len(watched)
-        if self._waited >= self._patience:
-            trainer.learning_rates[trainer.epoch :] *= _PLATEAU_FACTOR
-            self._waited = 0
 
 
 def _record_metrics(

@@ -81,7 +81,8 @@ class Twin:
         x = torch.tensor(features, dtype=torch.float64)
         for index, (matrix, bias) in enumerate(self.layers):
             x = (TORCH_ACTIVATIONS[self.network.activation](x) if index else x) @ matrix + bias
-        return torch.tensor(self.network.offset) + torch.tensor(self.network.scale) * x
+        x = torch.tensor(self.network.offset) + torch.tensor(self.network.scale) * x
+        return torch.stack([s.sinh() if k in self.network.stretched else s for k, s in enumerate(x.T)], 1)
 
     def squared_error(self, problem, rows=slice(None)):
         errors = self(problem.features["pred"][rows]) - torch.tensor(problem.row_inputs["label"][rows])

@@ -150,6 +150,19 @@ def test_the_loss_of_constant_scores():
     np.testing.assert_allclose(absolute, 4 * np.abs(errors).sum(axis=0) / errors.size)
 
 
+@pytest.mark.parametrize("rows", FEW_AND_MANY_ROWS)
+@pytest.mark.parametrize("is_batch_level", [False, True])
+def test_stretched_outputs(rows, is_batch_level):
+    network = random_network((4, 9, 3), offset=[1, 2, -1], scale=0.5, stretched=[0, 2])
+    formula = "sqrt(mean(batch_mean((pred - label)^2)))" if is_batch_level else SQUARED_ERROR
+    problem, twin = regression(network, rows, formula), Twin(network)
+    assert_matches(network, problem, twin, twin.squared_error(problem) ** (0.5 if is_batch_level else 1))
+    features = problem.features["pred"]
+    np.testing.assert_allclose(
+        predict(pickle.loads(pickle.dumps(network)), features), twin(features).detach()
+    )
+
+
 def test_a_network_pickles():
     network = random_network((5, 18, 2), "gelu", np.float32, offset=[1, 2], scale=3, learned={"s": 0.5})
     copy = pickle.loads(pickle.dumps(network))

@@ -188,17 +188,35 @@ def test_dead_units_leave_no_denormals(name, options):
     assert trainer.epoch == 100_000
 
 
-@pytest.mark.parametrize("tolerance", [0, 0.05])
-def test_patience_stops_and_the_best_weights_return(tolerance):
+def test_validation_sees_a_running_average_and_training_does_not():
+    plain, averaged = random_network((5, 30, 1)), random_network((5, 30, 1))
+    problem, validation = regression(plain, 60), regression(plain, 300, seed=2)
+    reference = make_trainer(plain, problem, 9, batch_size=16)
+    trainer = make_trainer(averaged, problem, 9, batch_size=16, validation=validation, averaging=0.6)
+    average = 0
+    for epoch in range(9):
+        reference.run(1)
+        trainer.run(1)
+        memory = min(0.6, epoch / (epoch + 3))
+        average = memory * average + (1 - memory) * flat(plain.weights)
+        with trainer.as_validated():
+            np.testing.assert_allclose(flat(averaged.weights), average, atol=1e-14)
+            assert evaluate(averaged, validation) == trainer.validation_losses[-1]
+        np.testing.assert_array_equal(flat(averaged.weights), flat(plain.weights))
+    trainer.restore_best()
+    assert evaluate(averaged, validation) == trainer.validation_losses.min()
+
+
+def test_patience_stops_and_the_best_weights_return():
     network = random_network((5, 30, 1))
     validation = regression(network, 300, seed=2)
-    settings = {"validation": validation, "patience": 4, "tolerance": tolerance}
+    settings = {"validation": validation, "patience": 4}
     trainer = make_trainer(network, regression(network, 60), 500, rate=0.003, batch_size=16, **settings)
     assert trainer.run() == Status.OUT_OF_PATIENCE
     losses, last_gain = trainer.validation_losses, 0
     for epoch, loss in enumerate(losses):
         assert epoch - last_gain <= 4
-        last_gain = epoch if loss < losses[last_gain] * (1 - tolerance) else last_gain
+        last_gain = epoch if loss < losses[last_gain] else last_gain
     assert len(losses) == len(trainer.losses) == last_gain + 5
     assert trainer.best_epoch == np.argmin(losses) > 0
     assert evaluate(network, validation) == losses[-1]

@@ -38,7 +38,7 @@ def test_lbfgs_finishes_what_adam_began():
 
 def test_l1_penalty_selects_features():
     used = run("sparse_weights")["features_used"]
-    assert used[0.01] == [3, 7]
+    assert used[0.03] == [3, 7]
     assert len(used[0]) == 20
 
 

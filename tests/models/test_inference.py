@@ -85,6 +85,10 @@ def task_of(formula, y, inputs=None, **wishes):
         ),
         ("mse(pred[0], label[0]) + bce_logits(pred[1], label[1])", "mixed", "identity", 2, "regression"),
         ("cosine", "pair", "identity", 2, "regression"),
+        ("k = exp(pred[1]); z = (label/exp(pred[0]))^k; z - log(k*z)", "huge", "identity", 2, "regression"),
+        ("(pred[0] - pred[1] - label)^2", "index", "identity", 2, "regression"),
+        ("r = pred - label; (r - batch_mean(r))^2", "index", "identity", 1, "regression"),
+        ("-sum((0.9*label + 0.1/3)*log(pred))", "index", "softmax", 3, "multiclass"),
         (BCE, "binary", "sigmoid", 1, "binary"),
         (BCE, "yes_no", "sigmoid", 1, "binary"),
         (BCE, "shares", "sigmoid", 1, "regression"),
@@ -178,12 +182,15 @@ def test_a_formula_for_signs_refuses_zeros_and_ones(formula, labels):
 @pytest.mark.parametrize(
     ("formula", "labels", "bad", "message"),
     [
-        ("(pred - log(label))^2", "huge", -3, r"row 123 has label = -3.*log\(label\) is NaN"),
-        ("(pred - log(label))^2", "huge", 0, "row 123 has label = 0.*infinite"),
+        ("(pred - log(label))^2", "huge", -3, r"row 123 has label = -3.*log\(label\) makes the loss NaN"),
+        ("(pred - log(label))^2", "huge", 0, r"row 123 has label = 0.*log\(label\) makes the loss infinite"),
         ("abs(pred/label - 1)", "real", 0, "row 123 has label = 0"),
         ("(pred - label)^2", "real", np.inf, "row 123 has label = inf"),
         ("sqrt(batch_mean((pred - sqrt(label))^2))", "counts", -1, "row 123 has label = -1"),
         ("pred - label*log(pred)", "counts", -1, "row 123 has label = -1.*without limit"),
+        ("poisson", "counts", -1, "row 123 has label = -1.*NaN"),
+        ("gamma_deviance", "tiny", -1, "row 123 has label = -1.*NaN"),
+        ("msle", "counts", -5, "row 123 has label = -5.*NaN"),
         (BCE, "binary", 2, "row 123 has label = 2.*without limit"),
         ("bce_logits", "binary", -1, "row 123 has label = -1.*without limit"),
         ("-log(pred[label])", "index", 1.5, "row 123.*1.5 is not a whole number"),
@@ -194,6 +201,11 @@ def test_a_label_outside_the_domain_is_named(formula, labels, bad, message):
     y[123] = bad
     with pytest.raises(lossdsl.InputError, match=message):
         task_of(formula, y)
+
+
+def test_whole_durations_are_not_taken_for_classes():
+    task = task_of("event*log(pred) + label/pred", LABELS["counts"] + 1, {"event": np.arange(ROWS) % 2})
+    assert (task.link, task.outputs) == ("exp", 1)
 
 
 def test_a_missing_row_input_is_named():
@@ -232,6 +244,9 @@ def test_positive_names_class_one():
         ("mse", LABELS["real"][1:], {}, "200 rows but y has 199"),
         ("mse", None, {}, "y is needed"),
         ("mse", np.full(ROWS, np.nan), {}, "No row has its target"),
+        ("-(pred - label)^2", LABELS["real"], {}, "unbounded below"),
+        ("pred - label", LABELS["real"], {}, "unbounded below"),
+        ("mse", LABELS["pair"], {"outputs": 3}, r"\(200, 2\).*\(200, 3\)"),
         ("label^2", LABELS["real"], {}, "doesn't use pred"),
     ],
 )

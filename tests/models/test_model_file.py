@@ -25,7 +25,9 @@ def description_in(path):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize(("formula", "target"), [("cross_entropy", "species"), ("mse", "body_mass_g")])
+@pytest.mark.parametrize(
+    ("formula", "target"), [("cross_entropy", "species"), ("poisson(softplus(pred), label)", "body_mass_g")]
+)
 def test_a_reloaded_model_is_the_same_bit_for_bit(tmp_path, penguins, formula, target, dtype):
     model = MLP(formula, hidden=np.array([9, 5]), epochs=np.int64(4), dtype=dtype).fit(penguins, target)
     model.save(tmp_path / "model")

@@ -15,9 +15,9 @@ def test_estimator_checks(estimator, check):
 
 def test_a_search_over_inputs_in_a_pipeline(X, y):
     pipeline = make_pipeline(StandardScaler(), LossRegressor("quantile"))
-    grid = {"lossregressor__inputs": [{"q": 0.01}, {"q": 0.5}], "lossregressor__hidden": [(), (16,)]}
+    grid = {"lossregressor__inputs": [{"q": 0.01}, {"q": 0.5}], "lossregressor__hidden": [(), (32,)]}
     search = GridSearchCV(pipeline, grid, cv=2).fit(X, y)
-    assert search.best_params_ == {"lossregressor__inputs": {"q": 0.5}, "lossregressor__hidden": (16,)}
+    assert search.best_params_ == {"lossregressor__inputs": {"q": 0.5}, "lossregressor__hidden": (32,)}
     assert search.best_score_ > 0.95
 
 

@@ -51,12 +51,19 @@ def test_defaults_work_at_any_scale(X, y, optimizer, scale, shift):
 
 
 @pytest.mark.parametrize("scale", [1e-4, 1e6])
-def test_mean_and_spread_at_any_scale(rng, scale):
+@pytest.mark.parametrize(
+    ("formula", "to_spread"),
+    [
+        ("gaussian_nll", np.exp),
+        ("v = softplus(pred[1]); (label - pred[0])^2/v + log(v)", lambda x: np.logaddexp(0, x) ** 0.5),
+    ],
+)
+def test_mean_and_spread_at_any_scale(rng, scale, formula, to_spread):
     x = rng.uniform(-1, 1, 3000)
     spread = 0.3 + 0.2 * x
-    pred = MLP("gaussian_nll").fit(x, scale * (2 * x + spread * rng.normal(size=len(x)))).predict(x)
+    pred = MLP(formula).fit(x, scale * (2 * x + spread * rng.normal(size=len(x)))).predict(x)
     assert np.abs(pred[:, 0] / scale - 2 * x).mean() < 0.04
-    assert np.abs(np.exp(pred[:, 1]) / scale / spread - 1).mean() < 0.1
+    assert np.abs(to_spread(pred[:, 1]) / scale / spread - 1).mean() < 0.1
 
 
 @pytest.mark.parametrize("scale", [1e-4, 1, 1e6])
@@ -71,6 +78,18 @@ def test_a_learned_scalar_finds_the_noise_at_any_scale(rng, scale, formula, to_s
     x = rng.normal(size=3000)
     model = MLP(formula).fit(x, scale * (x + 0.3 * rng.normal(size=len(x))))
     assert to_sigma(model.learned_["s"]) / scale == pytest.approx(0.3, rel=0.12)
+
+
+def test_a_scalar_with_no_best_value_is_left_to_training(X, y):
+    # Barron's loss only falls as its shape does.
+    assert -20 < MLP("learn shape = 1; barron(alpha=shape)").fit(X, y).learned_["shape"] < 1
+
+
+def test_the_components_of_a_mixture_part(X, rng):
+    mixture = "s = exp(pred[4:6]); -log(sum(softmax(pred[0:2]) * exp(-((label - pred[2:4])/s)^2/2) / s))"
+    y = rng.choice([-200, 200], len(X)) + 30 * rng.normal(size=len(X))
+    means = MLP(mixture).fit(X, y).predict(X)[:, 2:4].mean(axis=0)
+    assert sorted(means) == pytest.approx([-200, 200], abs=10)
 
 
 def test_a_loss_with_no_best_constant_still_trains(X, y):

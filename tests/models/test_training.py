@@ -56,6 +56,44 @@ def test_rows_of_weight_zero_add_nothing(X, y):
     assert spoilt.history_ == MLP("mse", epochs=3).fit(X[100:], y[100:], weight[100:]).history_
 
 
+def test_defaults_recover_a_linear_model_from_few_rows(X):
+    model = MLP("mse", hidden=()).fit(X[:40], X[:40] @ [3, -2, 0] + 5)
+    np.testing.assert_allclose(
+        model.predict(np.diag([0, 1, 100]) + np.eye(3)[0] * 10), [35, 33, 35], atol=0.1
+    )
+
+
+def test_a_wild_feature_is_clipped_with_a_note(X, y, notes):
+    model = MLP("mse", epochs=3, verbose=notes).fit(X, y)
+    near, far, wild = model.predict([[0, 4.5, 0], [0, 30, 0], [0, 3000, 0]])
+    assert near != far == wild
+    assert "Clipped 2 feature values far outside the range seen in training (first: row 1" in notes.text
+
+
+@pytest.mark.parametrize(
+    ("formula", "settings", "scale", "note"),
+    [
+        ("tukey", {}, 1e6, "barely fell below that of a constant"),
+        ("mse", {"output": "sigmoid", "epochs": 0}, 1, "out of reach"),
+        ("mse", {"epochs": 0}, 0, "same label"),
+    ],
+)
+def test_a_hopeless_model_gets_a_note(X, y, notes, formula, settings, scale, note):
+    MLP(formula, **settings, verbose=notes).fit(X, scale * y)
+    assert note in notes.text
+
+
+def test_plateau_halves_the_rate_when_the_loss_stalls():
+    # Under absolute error, the bias steps by the rate: to 1, 2, 3, then around 2.6 in ever smaller steps.
+    model = MLP(
+        "mae", hidden=(), optimizer="sgd", learning_rate=1, schedule="plateau", standardize=False,
+        patience=6, epochs=60, validation_split=0,
+    )  # fmt: skip
+    model.fit(np.zeros((1, 1)), [2.6], initial_weights=[([[0.0]], [0.0])])
+    assert model.history_["loss"][:4] == pytest.approx([2.6, 1.6, 0.6, 0.4])
+    assert model.history_["loss"][-1] < 0.01
+
+
 def test_the_same_seed_gives_the_same_model(X, y):
     first, again, other = (MLP("mse", epochs=5, dropout=0.2, seed=seed).fit(X, y) for seed in (1, 1, 2))
     assert np.array_equal(first.predict(X), again.predict(X))
@@ -158,7 +196,7 @@ def test_nan_names_the_epoch_the_line_and_the_expression(tmp_path):
     formula = "(pred - label)^2 + stop_gradient(sqrt(limit - pred))"
     model = MLP(formula, hidden=(), output="identity", standardize=False, learning_rate=0.05, epochs=500)
     with pytest.raises(
-        NumericError, match=r"In epoch \d+, sqrt\(limit - pred\) is NaN at .*t.csv, line 43"
+        NumericError, match=r"In epoch \d+, sqrt\(limit - pred\) makes the loss NaN at .*t.csv, line 43"
     ) as caught:
         model.fit(read_table(tmp_path / "t.csv"), "y", limit="limit", initial_weights=[([[0.0]], [0.0])])
     assert (caught.value.row, caught.value.expression) == (41, "sqrt(limit - pred)")

@@ -41,7 +41,6 @@ class Progress(Record):
     loss_sum: float = 0.0
     best_epoch: int = -1
     best_loss: float = inf
-    loss_to_beat: float = inf
     stale_epochs: int = 0
 
 
@@ -70,32 +69,44 @@ class Shuffle(Op):
 
 
 class Validate(Op):
-    """Records the validation loss, keeps the best parameters, and returns a `Status`."""
+    """Records the loss of the parameters' running average, keeps the best one, and returns a `Status`."""
 
     progress: Progress
     loss: Op
     rows: int
     losses: Doubles
     parameters: Floats
+    latest: Floats
+    average: Floats
     best_parameters: Floats
     size: int
     patience: int
-    tolerance: float
+    averaging: float
 
     def run(self, chunk: Chunk) -> float:
         progress, batch = self.progress, chunk.batch
         batch.start, batch.rows, batch.is_shuffled = 0, self.rows, 0
+        # The first epochs are far from the last, so the average forgets quickly at first.
+        memory = progress.epoch / (progress.epoch + 3)
+        memory = memory if memory < self.averaging else self.averaging
+        for index in range(0, self.size, self.lanes):
+            latest = load(self.parameters, index)
+            store(self.latest, index, latest)
+            store(self.parameters, index, latest + (load(self.average, index) - latest) * memory)
         loss = call(self.loss, chunk)
-        if batch.is_cancelled:
+        is_cancelled, is_best = batch.is_cancelled, loss < progress.best_loss
+        for index in range(0, self.size, self.lanes):
+            if not is_cancelled:
+                store(self.average, index, load(self.parameters, index))
+                if is_best:
+                    store(self.best_parameters, index, load(self.parameters, index))
+            store(self.parameters, index, load(self.latest, index))
+        if is_cancelled:
             return _CANCELLED
         self.losses[progress.epoch] = loss
-        if loss < progress.best_loss:
-            progress.best_loss, progress.best_epoch = loss, progress.epoch
-            for index in range(0, self.size, self.lanes):
-                store(self.best_parameters, index, load(self.parameters, index))
         progress.stale_epochs += 1
-        if loss < progress.loss_to_beat:
-            progress.loss_to_beat, progress.stale_epochs = loss - self.tolerance * abs(loss), 0
+        if is_best:
+            progress.best_loss, progress.best_epoch, progress.stale_epochs = loss, progress.epoch, 0
         if loss != loss:
             return _VALIDATION_IS_NAN
         return _OUT_OF_PATIENCE if progress.stale_epochs >= self.patience else _PAUSED

@@ -30,7 +30,7 @@ def predict(network: Network, features: Array, threads: int | None = None) -> Ar
         write = WritePredictions(
             dtype=dtype, planar=planar, stride=planar.shape[1], width=width, target=scores
         )
-        programs.append([*layers.forward(False), layers.write_scores(planar, False), write])
+        programs.append([*layers.forward(False), *layers.write_scores(planar, False), write])
     team.batch.rows = rows
     team.run(team.stage(cut, programs), work)
     return scores

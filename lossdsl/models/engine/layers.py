@@ -8,7 +8,14 @@ from lossdsl.models.engine.layout import Array, Axis, Blocked, aligned_zeros, ro
 from lossdsl.models.engine.network import Layer, Network
 from lossdsl.models.engine.ops import Op
 from lossdsl.models.engine.products import DotProducts, Product, Transpose
-from lossdsl.models.engine.rows import GatherFeatures, ReadGradient, WriteScores, planar_fields
+from lossdsl.models.engine.rows import (
+    GatherFeatures,
+    ReadGradient,
+    Stretch,
+    StretchGradient,
+    WriteScores,
+    planar_fields,
+)
 from lossdsl.models.engine.tiles import Finish
 
 # How a product multiplies by an activation's slope, given the activation's value.
@@ -85,20 +92,33 @@ class Layers:
                 ops.append(self._activate(index, keeps_slopes))
         return ops
 
-    def write_scores(self, planar: Array, spans_batch: bool) -> Op:
+    def write_scores(self, planar: Array, spans_batch: bool) -> list[Op]:
         network, outputs, fields = self.network, self.outputs, planar_fields(planar, spans_batch)
-        return WriteScores(
+        write = WriteScores(
             outputs=outputs.values,
             block=outputs.block,
             offsets=network.offset,
             scales=network.scale,
             **fields,
         )
+        stretches = (
+            Stretch(dtype=planar.dtype, scores=planar[k], spans_batch=spans_batch) for k in network.stretched
+        )
+        return [write, *stretches]
 
-    def read_gradient(self, planar: Array, spans_batch: bool, gradient_scale: float) -> Op:
+    def read_gradient(
+        self, scores: Array, planar: Array, spans_batch: bool, gradient_scale: float
+    ) -> list[Op]:
         outputs, fields = self.outputs, planar_fields(planar, spans_batch)
         scales = (self.network.scale.astype(float) * gradient_scale).astype(planar.dtype)
-        return ReadGradient(outputs=outputs.values, block=outputs.block, scales=scales, **fields)
+        stretches = (
+            StretchGradient(dtype=planar.dtype, scores=scores[k], gradient=planar[k], spans_batch=spans_batch)
+            for k in self.network.stretched
+        )
+        return [
+            *stretches,
+            ReadGradient(outputs=outputs.values, block=outputs.block, scales=scales, **fields),
+        ]
 
     def backward(self, always_adds: bool) -> list[Op]:
         """Follows `forward(True)` and `read_gradient`."""

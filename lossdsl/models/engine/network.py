@@ -63,6 +63,7 @@ class Network:
     """Dense layers of `widths` (features, hidden..., outputs), whose weights start at 0. It pickles.
 
     A score is `offset + scale * output`, each a scalar or one per output, and is not trained.
+    The outputs listed in `stretched` give the sinh of that, so that they move in proportion to their size.
     `learned` gives the starting values of the formula's `learn` scalars, and `learned_scale` the unit that
     an optimiser measures each in.
     """
@@ -75,6 +76,7 @@ class Network:
         *,
         offset: ArrayLike = 0.0,
         scale: ArrayLike = 1.0,
+        stretched: Sequence[int] = (),
         learned: Mapping[str, float] | None = None,
         learned_scale: Mapping[str, float] | None = None,
     ) -> None:
@@ -87,6 +89,7 @@ class Network:
             raise ValueError(f"a network can't have the widths {self.widths}")
         self.offset = np.full(self.widths[-1], offset, self.dtype)
         self.scale = np.full(self.widths[-1], scale, self.dtype)
+        self.stretched = sorted({range(self.widths[-1])[output] for output in stretched})
         self.lanes = lanes(self.dtype)
 
         self.layers: list[Layer] = []
@@ -101,8 +104,10 @@ class Network:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The layout depends on the CPU, so it doesn't travel.
-        fixed = self.widths, self.activation, self.dtype, self.offset, self.scale, self.learned_scale
-        return _restore, (*fixed, *self.unpack(self.parameters))
+        weights, learned = self.unpack(self.parameters)
+        options: dict[str, Any] = {"offset": self.offset, "scale": self.scale, "stretched": self.stretched}
+        options |= {"learned": learned, "learned_scale": self.learned_scale}
+        return _restore, (self.widths, self.activation, self.dtype, options, weights)
 
     def zeros(self) -> Array:
         """An array that is laid out as the parameters are."""
@@ -145,17 +150,8 @@ class Network:
 
 
 def _restore(
-    widths: Sequence[int],
-    activation: str,
-    dtype: DTypeLike,
-    offset: Array,
-    scale: Array,
-    learned_scale: dict[str, float],
-    weights: Weights,
-    learned: dict[str, float],
+    widths: Sequence[int], activation: str, dtype: DTypeLike, options: Mapping[str, Any], weights: Weights
 ) -> Network:
-    network = Network(
-        widths, activation, dtype, offset=offset, scale=scale, learned=learned, learned_scale=learned_scale
-    )
+    network = Network(widths, activation, dtype, **options)
     network.weights = weights
     return network

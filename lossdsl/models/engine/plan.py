@@ -101,12 +101,13 @@ class Plan:
             for name, source in self.formula.row_inputs.items()
         ]
         for name, layers in streams.items():
-            ops += [*layers.forward(for_backward), layers.write_scores(planar[name], self.spans_batch)]
+            ops += [*layers.forward(for_backward), *layers.write_scores(planar[name], self.spans_batch)]
         return ops
 
     def _backward(self, streams: dict[str, Layers], loss: Loss) -> list[Op]:
         ops: list[Op] = []
         for name, layers in streams.items():
-            read = layers.read_gradient(loss.slots.gradients[name], self.spans_batch, self.gradient_scale)
-            ops += [read, *layers.backward(always_adds=bool(ops))]
+            scores, gradient = loss.slots.inputs[name], loss.slots.gradients[name]
+            read = layers.read_gradient(scores, gradient, self.spans_batch, self.gradient_scale)
+            ops += [*read, *layers.backward(always_adds=bool(ops))]
         return ops

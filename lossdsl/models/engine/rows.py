@@ -6,7 +6,8 @@ The loss kernel's arrays are planar: column k of row i is at `k*stride + i`. The
 
 from typing import Any
 
-from lossdsl.backends.numba.vector import first_lanes, iota, load, offset, store, where
+from lossdsl.backends.numba import maths
+from lossdsl.backends.numba.vector import first_lanes, iota, load, offset, splat, store, where
 from lossdsl.models.engine.layout import Array
 from lossdsl.models.engine.ops import Chunk, Op
 from lossdsl.models.engine.records import Floats
@@ -96,6 +97,33 @@ class WriteScores(Op):
             for row in range(0, rows, self.lanes):
                 store(target, row, load(source, 0) * self.scales[column] + self.offsets[column])
                 source = offset(source, self.block)
+        return 0.0
+
+
+class Stretch(Op):
+    """Replaces one column of planar scores with its sinh."""
+
+    scores: Floats
+    spans_batch: int
+
+    def run(self, chunk: Chunk) -> float:
+        scores = offset(self.scores, self.spans_batch * chunk.start)
+        for row in range(0, chunk.size, self.lanes):
+            store(scores, row, maths.sinh(load(scores, row)))
+        return 0.0
+
+
+class StretchGradient(Op):
+    """Multiplies that column's gradient by the slope of sinh."""
+
+    scores: Floats
+    gradient: Floats
+    spans_batch: int
+
+    def run(self, chunk: Chunk) -> float:
+        start, one = self.spans_batch * chunk.start, splat(self.dtype, 1)
+        for row in range(start, start + chunk.size, self.lanes):
+            store(self.gradient, row, load(self.gradient, row) * maths.hypot(one, load(self.scores, row)))
         return 0.0
 
 

@@ -1,6 +1,7 @@
 """Trains a network, in calls that each run many epochs of compiled code."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,8 +20,9 @@ class Trainer:
     """Trains `optimizer.network` in place for one epoch per entry of `learning_rates`.
 
     `batch_size=None` is the full batch. With `validation`, its loss is taken after each epoch and the
-    best parameters are kept. Training stops after `patience` epochs in a row that fail to beat the best
-    loss by `tolerance` times its size. No result depends on `threads`; None allows every core.
+    best parameters are kept. Training stops after `patience` epochs in a row with no new best. With
+    `averaging`, what is validated and kept is a running average of each epoch's parameters, which decays
+    by that factor. No result depends on `threads`; None allows every core.
     """
 
     def __init__(
@@ -35,7 +37,7 @@ class Trainer:
         seed: int = 0,
         validation: Problem | None = None,
         patience: int | None = None,
-        tolerance: float = 0.0,
+        averaging: float = 0.0,
         threads: int | None = None,
     ) -> None:
         self.learning_rates = np.array(learning_rates, np.float64)
@@ -56,7 +58,7 @@ class Trainer:
         self._team = team = Team(dtype, threads, plan.cut.parts, self._epoch_work * epochs)
 
         self._progress = Progress()
-        self._best_parameters = network.zeros()
+        self._average, self._best_parameters = network.zeros(), network.zeros()
         self._validation_losses = np.zeros(epochs if validation_plan else 0)
         validate = None
         if validation_plan:
@@ -67,10 +69,12 @@ class Trainer:
                 rows=validation_plan.rows,
                 losses=self._validation_losses,
                 parameters=network.parameters,
+                latest=network.zeros(),
+                average=self._average,
                 best_parameters=self._best_parameters,
                 size=network.size,
                 patience=epochs + 1 if patience is None else max(1, min(patience, epochs + 1)),
-                tolerance=tolerance,
+                averaging=averaging,
             )
         shuffles = shuffle and batch_size < rows
         team.batch.order = order = np.zeros(rows if shuffles else 0, np.uint32)
@@ -139,6 +143,17 @@ class Trainer:
     def best_epoch(self) -> int | None:
         """The index of the lowest validation loss, if there is one."""
         return self._progress.best_epoch if self._progress.best_epoch >= 0 else None
+
+    @contextmanager
+    def as_validated(self) -> Iterator[None]:
+        """Within this block the network has the parameters that the latest validation saw, if any did."""
+        latest = self.network.parameters.copy()
+        try:
+            if len(self._validation_losses) and self.epoch:
+                self.network.parameters[:] = self._average
+            yield
+        finally:
+            self.network.parameters[:] = latest
 
     def restore_best(self) -> None:
         """Gives the network the parameters of `best_epoch`, if there is one."""
