@@ -242,6 +242,18 @@ def test_nan_is_traced_to_its_row_and_part(formula, bad, expression):
     assert (caught.value.row, caught.value.expression) == (150_001, expression)
 
 
+def test_opposite_infinities_are_an_error_only_where_they_are_added():
+    loss = lossdsl.compile("label/pred")
+    assert loss([0, 0], [1, -1], reduction="none").tolist() == [np.inf, -np.inf]
+    with pytest.raises(NumericError, match="infinities of both signs"):
+        loss([0, 0], [1, -1])
+
+
+def test_float32_weights_are_added_in_the_precision_of_pred():
+    weights = RANDOM.uniform(size=1000).astype(np.float32)
+    assert SQUARED(np.ones(1000), 0, sample_weight=weights) == pytest.approx(1, rel=1e-14)
+
+
 def test_nan_in_a_gradient_alone_is_reported():
     with pytest.raises(NumericError, match="gradient by pred is NaN at row 1"):
         lossdsl.compile("atan(pred^label)").grad([1.0, 1e200], 3)

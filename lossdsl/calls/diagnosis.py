@@ -21,8 +21,8 @@ def explain_nan(
     values: Mapping[str, Value],
     rows: slice,
     results: list[tuple[Result, Array]],
-) -> LossError:
-    """The error for a call that gave NaN somewhere in `rows`."""
+) -> LossError | None:
+    """The error for a call that gave NaN in `rows`, unless only the sum of its values is NaN."""
     search = _Search(formula, arguments, arguments.matrices(values, rows), rows)
     if found := search.origin(np.isnan, search.counted):
         return search.bad_index(*found) or search.error("The loss is NaN", *found)
@@ -36,8 +36,15 @@ def explain_nan(
             where = search.counted & broken
             node, bad = search.origin(np.isinf, where) or search.first_overflow(where)
             return search.error(f"The {result.kind} by {result.by} is NaN", node, bad)
+    return None
+
+
+def explain_opposite_infinities(
+    formula: Formula, arguments: Arguments, values: Mapping[str, Value], rows: slice
+) -> NumericError:
+    search = _Search(formula, arguments, arguments.matrices(values, rows), rows)
     node, bad = search.origin(np.isinf, search.counted) or (formula.root, search.counted)
-    return search.error("The loss is NaN, as infinities of both signs add up, one of them", node, bad)
+    return search.error("The loss is NaN, as it adds up infinities of both signs. One is", node, bad)
 
 
 def first_infinite(formula: Formula, values: Mapping[str, Value]) -> str | None:
@@ -114,7 +121,7 @@ class _Search:
             cause += f", with {' and '.join(given)}"
         span = self.formula.spans.get(node)
         pointer = f"\n{span.underlined()}" if span else ""
-        if not self.has_rows[node] and not (self.has_rows[self.formula.root] and self.height == 1):
+        if not self.has_rows[node] and Formula(node).is_batch_level:
             return NumericError(f"{what} for the whole batch: {cause}{pointer}", None, text)
         inputs = ", ".join(
             f"{name} = {_shown(array[min(row, len(array) - 1)])}" for name, array in self.inputs.items()

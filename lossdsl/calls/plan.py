@@ -1,24 +1,23 @@
-"""Runs a kernel. A plan holds all that is the same for calls whose arguments have the same form."""
+"""A plan holds all that is the same for calls whose arguments have the same form, so a call does little."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
-from math import fsum, isfinite, prod
+from functools import cache, lru_cache
+from math import fsum, isfinite, isnan, prod
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import empty, ndarray
 
-from lossdsl.backends.threads import map_chunks
 from lossdsl.calls.arguments import Arguments, Array, Value, check_known, checked_arguments
-from lossdsl.calls.diagnosis import explain_nan
-from lossdsl.errors import InputError
+from lossdsl.calls.chunks import ChunkedCall, chunks_of_rows
+from lossdsl.calls.diagnosis import explain_nan, explain_opposite_infinities
+from lossdsl.errors import InputError, NumericError
 from lossdsl.ir import PER_ROW, SCALAR, WEIGHT, Shape
 from lossdsl.passes.hessian import PROBE
 from lossdsl.passes.pipeline import Program, Request, build_program
 from lossdsl.syntax import Formula, parse
 
-_CHUNK = 1 << 17  # elements: enough to be worth a thread, and few enough to convert in the cache
 _REDUCTIONS = ("mean", "sum", "none")
-_TOTAL_WEIGHT = "where(0 <= pred < inf, pred, inf - inf)"
 
 
 class Task(NamedTuple):
@@ -29,15 +28,19 @@ class Task(NamedTuple):
 
 
 @lru_cache(maxsize=512)
-def compiled(
+def _compiled(
     formula: Formula, request: Request, dtype: np.dtype[Any]
 ) -> tuple[Program, Callable[..., float]]:
     program = build_program(formula, request)
-    from lossdsl.backends.numba.kernels import (
-        array_kernel,  # so that a mistake is reported before Numba loads
-    )
+    # Imported here, so that a mistake is reported before Numba loads.
+    from lossdsl.backends.numba.kernels import array_kernel
 
     return program, array_kernel(program, dtype)
+
+
+@cache
+def _checked_weight() -> Formula:
+    return parse("where(0 <= pred < inf, pred, inf - inf)")
 
 
 def _can_be_one_column(formula: Formula, arguments: Arguments) -> bool:
@@ -48,146 +51,118 @@ def _can_be_one_column(formula: Formula, arguments: Arguments) -> bool:
 
 
 class Plan:
-    def __init__(self, formula: Formula, task: Task, values: Mapping[str, Value]) -> None:
+    def __init__(self, formula: Formula, task: Task, values: Mapping[str, Value], dtype: Any = None) -> None:
         if task.reduction not in _REDUCTIONS:
             raise InputError(f"reduction must be 'mean', 'sum' or 'none', not {task.reduction!r}")
         check_known(formula, set(task.wrt) - formula.penalties.keys())
         if unusable := [name for name in task.wrt if name not in values or name == WEIGHT]:
             raise InputError(f"There is no gradient by '{unusable[0]}', which is not among the call's inputs")
-        self.formula, self.mean = formula, task.reduction == "mean"
+        self.formula, self.task, self.mean = formula, task, task.reduction == "mean"
         self.arguments = arguments = checked_arguments(formula, values, task.wrt)
-        self.rows, self.dtype, shapes = arguments.rows, arguments.dtype, arguments.shapes
+        self.dtype, shapes = dtype or arguments.dtype, arguments.shapes
         self.per_row = prod(arguments.like[1:]) if _can_be_one_column(formula, arguments) else 1
+        self.rows = arguments.rows * self.per_row
         if self.per_row > 1:
             shapes = {name: PER_ROW if shape.rows else shape for name, shape in shapes.items()}
-        request = Request(
-            tuple(shapes.items()), task.wrt, task.hessian, task.reduction == "none" and task.returns_value
-        )
-        self.program, self.kernel = compiled(formula, request, self.dtype)
-        self.result_shapes = [
-            np.shape(values[result.by])
-            if result.by
-            else arguments.array_shape(Shape(result.shape.rows, result.shape.width * self.per_row))
-            for result in self.program.results
-        ]
+        unreduced = task.reduction == "none" and task.returns_value
+        request = Request(tuple(shapes.items()), task.wrt, task.hessian, unreduced)
+        self.program, self.kernel = _compiled(formula, request, self.dtype)
         self.names = list(shapes)
-        self.weights = (
-            Plan(_weight_formula(), Task("sum"), {"pred": values[WEIGHT]}) if WEIGHT in shapes else None
+        self.result_shapes = [
+            np.shape(values[by]) if by else arguments.array_shape(Shape(rows, width * self.per_row))
+            for _, by, _, (rows, width) in self.program.results
+        ]
+        weights = {"pred": values[WEIGHT]} if WEIGHT in shapes else None
+        self.weights = weights and Plan(_checked_weight(), Task("sum"), weights, self.dtype)
+        widest = max(shape.width for shape in [PER_ROW, *arguments.shapes.values()])
+        self.chunks = chunks_of_rows(self.program, arguments.rows, widest)
+        # The kernel checks nothing: it is called directly only with just the types that it was made for.
+        inputs = [(values[name], shape) for name, shape in shapes.items()]
+        self.is_direct = len(self.chunks) == 1 and PROBE not in self.program.inputs
+        self.is_direct &= all(
+            shape != SCALAR and x.flags.c_contiguous and x.dtype == self.dtype
+            for x, shape in inputs
+            if isinstance(x, ndarray)
         )
-        widest = max(shape.width for shape in arguments.shapes.values()) if shapes else 1
-        splittable = self.program.splittable and all(result.shape.rows for result in self.program.results)
-        self.chunk_rows = max(1, _CHUNK // widest) if splittable else self.rows
-        arrays = [value for name in shapes if isinstance(value := values[name], np.ndarray)]
-        self.is_direct = (
-            self.rows <= self.chunk_rows
-            and self.program.probes == 1
-            and PROBE not in self.program.inputs
-            and all(array.flags.c_contiguous and array.dtype == self.dtype for array in arrays)
-            and all(type(values[name]) is float for name, shape in shapes.items() if shape == SCALAR)
-        )
-        self.is_flat = all(array.ndim == 1 for array in arrays) and all(
-            len(shape) == 1 for shape in self.result_shapes
-        )
+        axes = [*(x.ndim if isinstance(x, ndarray) else 1 for x, _ in inputs), *map(len, self.result_shapes)]
+        self.to_flatten = [place for place, count in enumerate(axes) if count != 1]
 
     def run(self, values: Mapping[str, Value], out: Any = None) -> tuple[float, Sequence[Array]]:
         """The reduced loss, and the arrays that the task asks for."""
-        results = (
-            [np.empty(shape, self.dtype) for shape in self.result_shapes]
-            if out is None
-            else self._checked(out, values)
-        )
-        count = self.rows * self.per_row if self.weights is None else self._total_weight(values[WEIGHT])
-        if self.is_direct and (out is None or all(result.flags.c_contiguous for result in results)):
-            arrays: list[Any] = [values[name] for name in self.names]
-            arrays += results
-            if not self.is_flat:
-                arrays = [x if type(x) is float else x.ravel() for x in arrays]
-            loss = self.kernel(self.rows * self.per_row, count, self.mean, *arrays)
-            parts = [loss]
+        # Plain loops: a comprehension would add a tenth to a small call.
+        results: list[Array] = []
+        inputs: list[Any] = []
+        is_direct = self.is_direct
+        if out is None:
+            for shape in self.result_shapes:
+                results.append(empty(shape, self.dtype))
         else:
-            chunks = -(-self.rows // self.chunk_rows)
-            parts = map_chunks(
-                lambda chunk: self._run_rows(self._rows_of(chunk), count, values, results), chunks
-            )
-            loss = fsum(parts) if isfinite(rough := sum(parts)) else rough
-        if loss != loss:
-            first = next((chunk for chunk, part in enumerate(parts) if part != part), None)
-            rows = slice(0, self.rows) if first is None else self._rows_of(first)
-            pairs = zip(self.program.results, results, strict=True)
-            raise explain_nan(self.formula, self.arguments, values, rows, list(pairs))
-        return loss, results
-
-    def _rows_of(self, chunk: int) -> slice:
-        return slice(chunk * self.chunk_rows, min((chunk + 1) * self.chunk_rows, self.rows))
-
-    def _run_rows(
-        self, rows: slice, count: float, values: Mapping[str, Any], results: Sequence[Array]
-    ) -> float:
-        inputs: list[Value] = []
+            results = self._with_buffers(out, values)
+            for result in results:
+                is_direct = is_direct and result.flags.c_contiguous
         for name in self.names:
-            value, shape = values[name], self.program.inputs[name]
-            if shape == SCALAR:
-                inputs.append(value if type(value) is float else float(value.item()))
-            else:
-                inputs.append(np.ascontiguousarray(value[rows] if shape.rows else value, self.dtype).ravel())
-        targets = [
-            array[rows] if result.shape.rows else array
-            for result, array in zip(self.program.results, results, strict=True)
-        ]
-        flat = [target.ravel() for target in targets]  # a copy, if it is not contiguous
-        start = ((rows.stop - rows.start) * self.per_row, count, self.mean, *inputs)
-        loss = self.kernel(*start, *[0.0] * (PROBE in self.program.inputs), *flat)
-        for probe in range(1, self.program.probes):
-            more = [np.empty_like(array) for array in flat]
-            loss += 0 * self.kernel(*start, float(probe), *more) if isfinite(loss) else 0
-            for result, total, part in zip(self.program.results, flat, more, strict=True):
-                if result.kind == "hessian":
-                    total += part
-        for target, array in zip(targets, flat, strict=True):
-            if not target.flags.c_contiguous:
-                target[...] = array.reshape(target.shape)
-        return loss
+            inputs.append(values[name])
+        count = self._total_weight(values[WEIGHT]) if self.weights else self.rows
+        if is_direct:
+            inputs += results
+            for place in self.to_flatten:
+                inputs[place] = inputs[place].ravel()
+            loss = self.kernel(self.rows, count, self.mean, *inputs)
+            if loss != loss:
+                self._report_nan(values, results, [loss])
+            return loss, results
+        parts = self._run_in_chunks(count, inputs, results)
+        if isnan(loss := sum(parts)):
+            self._report_nan(values, results, parts)
+        return fsum(parts) if isfinite(loss) else loss, results
+
+    def _run_in_chunks(self, count: float, inputs: list[Value], results: list[Array]) -> list[float]:
+        def kernel(rows: int, *arrays: Value) -> float:
+            return self.kernel(rows * self.per_row, count, self.mean, *arrays)
+
+        return ChunkedCall(self.program, kernel, self.dtype, inputs, results).run(self.chunks)
+
+    def _report_nan(self, values: Mapping[str, Value], results: list[Array], parts: list[float]) -> None:
+        pairs = list(zip(self.program.results, results, strict=True))
+        for rows, part in zip(self.chunks, parts, strict=True):
+            if isnan(part) and (error := explain_nan(self.formula, self.arguments, values, rows, pairs)):
+                raise error
+        if self.task.returns_value and self.task.reduction != "none":
+            rows = next(
+                (rows for rows, part in zip(self.chunks, parts, strict=True) if not isfinite(part)),
+                self.chunks[0],
+            )
+            raise explain_opposite_infinities(self.formula, self.arguments, values, rows)
 
     def _total_weight(self, weights: Any) -> float:
         assert self.weights
         try:
             total = self.weights.run({"pred": weights})[0]
-        except ValueError:
-            row = int(np.argmin(np.isfinite(weights) & (weights >= 0)))
-            raise InputError(
-                f"{WEIGHT} is {weights.ravel()[row]} at row {row}; it must be finite and not negative"
-            ) from None
+        except NumericError as error:
+            found = f"{WEIGHT} is {weights.ravel()[error.row]} at row {error.row}"
+            raise InputError(f"{found}; it must be finite and not negative") from None
         if total == 0 and (self.mean or not self.program.splittable):
             raise InputError(f"Every {WEIGHT} is 0, so there are no rows to reduce")
-        return total * self.per_row
+        return total
 
-    def _checked(self, out: Any, values: Mapping[str, Value]) -> Sequence[Array]:
-        """The caller's buffers, which are for the last of the results."""
-        given = list(out) if isinstance(out, tuple) else [out]
-        spare = len(self.result_shapes) - len(given)
-        if spare < 0 or any(result.kind != "values" for result in self.program.results[:spare]):
-            raise InputError(f"out must be {len(self.result_shapes)} arrays, not {len(given)}")
-        for array, shape in zip(given, self.result_shapes[spare:], strict=True):
-            if (
-                type(array) is not np.ndarray
-                or array.shape != shape
-                or array.dtype != self.dtype
-                or not array.flags.writeable
-            ):
+    def _with_buffers(self, out: Any, values: Mapping[str, Value]) -> list[Array]:
+        """The results, with the caller's buffers for all of them, or for all but the unreduced loss."""
+        given = list(out) if type(out) is tuple else [out]
+        if len(given) == len(self.result_shapes) - 1 and self.program.results[0].kind == "values":
+            given.insert(0, empty(self.result_shapes[0], self.dtype))
+        if len(given) != len(self.result_shapes):
+            raise InputError(f"This call fills {len(self.result_shapes)} arrays, but out has {len(given)}")
+        others = list(values.values())
+        for array, shape in zip(given, self.result_shapes, strict=True):
+            fits = type(array) is ndarray and array.shape == shape and array.dtype == self.dtype
+            if not (fits and array.flags.writeable):
                 raise InputError(f"out must be a writable {self.dtype} array of the shape {shape}")
-            for other in values.values():
-                if type(other) is np.ndarray and (
-                    other is array
-                    or ((other.base is not None or array.base is not None) and np.shares_memory(array, other))
-                ):
-                    raise InputError("out overlaps an input, which would be changed")
-        return (
-            [*(np.empty(shape, self.dtype) for shape in self.result_shapes[:spare]), *given]
-            if spare
-            else given
-        )
+            for other in others:
+                if type(other) is ndarray and _overlap(array, other):
+                    raise InputError("out overlaps an input or another result")
+            others.append(array)
+        return given
 
 
-@lru_cache(maxsize=1)
-def _weight_formula() -> Formula:
-    return parse(_TOTAL_WEIGHT)
+def _overlap(a: Array, b: Array) -> bool:
+    return a is b if a.flags.owndata and b.flags.owndata else np.shares_memory(a, b)

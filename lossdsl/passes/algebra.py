@@ -10,7 +10,7 @@ from math import isfinite
 
 import numpy as np
 
-from lossdsl.ir import ONE, ZERO, F, Node, const
+from lossdsl.ir import ONE, ZERO, F, Node, bottom_up, const
 from lossdsl.passes.facts import bounds, constant_exponent
 
 _MOST_FACTORS = 16  # flattening longer products would take quadratic time
@@ -46,6 +46,7 @@ def is_residual(node: Node) -> bool:
     return node.op == "add" and node.shape.rows and all(is_data(coefficient(arg)[1]) for arg in node.args)
 
 
+@bottom_up(lambda node: ())
 def terms(node: Node) -> list[Term] | None:
     """The terms of a nested sum, or None if there are many."""
     found: list[Term] = []

@@ -7,7 +7,7 @@ among the coefficients, where it cancels exactly.
 from typing import NamedTuple
 
 from lossdsl.functions import FUNCTIONS, applied
-from lossdsl.ir import ONE, OUTPUTS, ZERO, F, Node, input_names
+from lossdsl.ir import ONE, OUTPUTS, ZERO, F, Node, bottom_up, input_names
 from lossdsl.passes.algebra import base_and_exponent, coefficient, factors, terms
 from lossdsl.passes.facts import bounds, keeps_hazards
 from lossdsl.passes.polynomials import collapsed, polynomial
@@ -25,6 +25,7 @@ class _Ends(NamedTuple):
     up: Node
 
 
+@bottom_up(lambda node: ())
 def _ends(node: Node) -> _Ends | None:
     if field := FUNCTIONS[node.op].ends:
         low, high, down, up = applied(field, node)

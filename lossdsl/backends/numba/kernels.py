@@ -13,13 +13,15 @@ from lossdsl.passes.pipeline import Program
 
 
 def array_kernel(program: Program, dtype: DTypeLike) -> Callable[..., float]:
+    """The function does not check its arguments' types, which would take as long as a small call."""
     element = from_dtype(np.dtype(dtype))
     read, written = (types.Array(element, 1, "C", readonly=readonly) for readonly in (True, False))
     inputs = [types.float64 if shape == SCALAR else read for shape in program.inputs.values()]
     signature = types.float64(
         types.intp, types.float64, types.boolean, *inputs, *[written] * len(program.results)
     )
-    kernel: Callable[..., float] = compile_source(array_kernel_source(program, dtype), "kernel", signature)
+    dispatcher = compile_source(array_kernel_source(program, dtype), "kernel", signature)
+    kernel: Callable[..., float] = dispatcher.overloads[signature.args].entry_point
     return kernel
 
 
