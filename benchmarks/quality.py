@@ -85,7 +85,7 @@ def measure(model, dataset: Dataset, X: pd.DataFrame, y: pd.Series) -> tuple[flo
     seconds = time.perf_counter() - start
     if dataset.loss == "mse":
         return mean_squared_error(y[is_test], model.predict(X[is_test])), seconds
-    return log_loss(y[is_test], model.predict_proba(X[is_test]).astype(float), labels=model.classes_), seconds
+    return log_loss(y[is_test], model.predict_proba(X[is_test]), labels=model.classes_), seconds
 
 
 def compare(names=DATASETS, seeds: int = 5) -> list[dict]:

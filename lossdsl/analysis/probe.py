@@ -38,6 +38,8 @@ class Probe:
     height: int
     columns: Mapping[str, Array]
     constants: Mapping[str, Any]
+    # The name that the formula reads our predictions by.
+    varied: str = "pred"
 
     @property
     def label(self) -> Array:
@@ -78,10 +80,9 @@ class Probe:
         return self._trace(preds.reshape(-1, self.outputs), repeated).reshape(len(preds), self.height, -1)
 
     def _trace(self, pred: Array, columns: Mapping[str, Array]) -> Array:
-        inputs = {**self.constants, **columns}
-        label = inputs.pop("label", None)
+        inputs = {**self.constants, **columns, self.varied: pred}
         penalised: dict[str, Any] = {"net_weights": [np.ones((1, 1))]} if self.loss.uses_net_weights else {}
         with np.errstate(all="ignore"):
-            value = np.asarray(self.loss.trace(pred, label, inputs=inputs, **penalised)["loss"], np.float64)
+            value = np.asarray(self.loss.trace(inputs=inputs, **penalised)["loss"], np.float64)
             value = value.mean().reshape(1, 1) if self.loss.is_batch_level else value.reshape(len(pred), -1)
         return np.broadcast_to(value, (len(pred), value.shape[1]))

@@ -18,7 +18,8 @@ _LEARNING_RATES = {"adam": 0.007, "adamw": 0.007, "rmsprop": 0.002, "sgd": 0.1}
 _CUTS_BEFORE_STOPPING = 3
 # On a noisy table the best weights come early, and a slow start lets validation find them.
 _WARM_UP_STEPS = 500
-_AVERAGING = 0.8
+# The average decays by this factor each epoch, and faster in long ones, whose weights lie far apart.
+_AVERAGING, _AVERAGING_STEPS = 0.8, 200
 # Decay alone would shrink the weights by a factor of e in no fewer epochs than this.
 _DECAY_EPOCHS = 60
 _PYTORCH_ADAMW_DECAY = 0.01
@@ -92,7 +93,7 @@ def make_plan(settings: Settings, loss: Loss, widths: Sequence[int], rows: int, 
         warm_up_epochs=min(enough(0, _WARM_UP_STEPS), epochs // 10) if is_our_schedule else 0,
         patience=patience and int(patience),
         plateau_patience=max(2, int(_or(settings.patience, None) or usual_patience) // _CUTS_BEFORE_STOPPING),
-        averaging=_AVERAGING if is_our_schedule else 0.0,
+        averaging=_AVERAGING ** max(1, steps_per_epoch / _AVERAGING_STEPS) if is_our_schedule else 0.0,
     )
 
 

@@ -83,7 +83,10 @@ class Recipe:
         y = _label_table(given, rows, self.loss)
         if y is not None and self.task.targets is not None:
             rows = rows.with_label(self.task.targets.expand(self.task.targets.encode(y)))
-        return rows.usable(self.loss.masks_missing_labels, tell)
+        rows = rows.usable(self.loss.masks_missing_labels, tell)
+        if self.task.kind == "binary":
+            _check_two_classes(self.task, rows)
+        return rows
 
     def state(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """JSON-able data and arrays, from which `from_state` makes the same recipe."""
@@ -172,6 +175,8 @@ def _read_training_rows(
 ) -> tuple[Rows, Table | None, Targets | None]:
     streams = _stream_names(given.features)
     _check_streams(loss, streams)
+    if streams and metrics.entries:
+        raise InputError("metrics score pred against label, so they can't be used with a dict as X.")
     features: Any = given.features if streams else as_table(given.features)
     formulas = [*metrics.formulas.values(), loss]
     known = [name for formula in formulas for name in formula.inputs if name not in streams]
@@ -217,6 +222,19 @@ def _check_streams(loss: Loss, streams: list[str]) -> None:
             f" If {listed(free)} are the network's outputs, give X as a dict with those keys." if free else ""
         )
         raise InputError(f"The formula doesn't use pred, so there is nothing to train.{hint}")
+
+
+def _check_two_classes(task: Task, rows: Rows) -> None:
+    """Numbers pass to the formula as they are, so they must be coded as in training."""
+    label = rows.label[:, 0]
+    is_signed = task.targets is not None and not task.targets.classes and task.classes == [-1, 1]
+    strange = (np.abs(label) != 1) & ~np.isnan(label) if is_signed else (label < 0) | (label > 1)
+    if strange.any():
+        row = int(strange.argmax())
+        known = "-1 and 1" if is_signed else "0 and 1"
+        raise InputError(
+            f"{rows.place(row)} has label = {label[row]:g}, but the model was trained on {known}."
+        )
 
 
 def _label_table(given: Given, rows: Rows, loss: Loss) -> Table | None:

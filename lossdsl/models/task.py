@@ -38,6 +38,7 @@ class Task:
 
     def probabilities(self, pred: Array) -> Array:
         """From pred (rows, outputs) to one column per class, or per label of a multi-label task."""
+        pred = pred.astype(np.float64)
         if self.gives_scores:
             shares = apply_output("softmax" if self.kind == "multiclass" else "sigmoid", pred)
         else:
@@ -45,7 +46,7 @@ class Task:
         if self.kind == "binary":
             other = apply_output("sigmoid", -pred) if self.gives_scores else 1 - shares
             return np.hstack([other, shares])
-        if self.kind == "multiclass" and self.link != "softmax" and not self.gives_scores:
+        if self.kind == "multiclass":
             shares = shares + np.finfo(shares.dtype).tiny
             shares /= shares.sum(axis=1, keepdims=True)
         return np.asarray(shares)
@@ -106,10 +107,9 @@ def infer_task(
         for note in targets.notes():
             tell(note)
     outputs = _count_outputs(loss, rows, targets, wishes.outputs)
-    if any(width != outputs for width in _input_widths(loss, rows, with_label=True).values()):
-        whole = rows.probe(loss, outputs)
-        whole.values(whole.neutral())  # If the shapes clash, the error has the user's own.
     probe = rows.telling().probe(loss, outputs)
+    if any(width != outputs for width in _input_widths(loss, rows, with_label=True).values()):
+        _check_shapes(probe, rows)
     if link in (None, "identity") and loss.uses_label:
         _refuse_zeros_for_signs(rows, probe)
     if link is None:
@@ -195,6 +195,16 @@ def _input_widths(loss: Loss, rows: Rows, with_label: bool = False) -> dict[str,
     return {name: width for name, width in widths.items() if width > 1 and (with_label or name != "label")}
 
 
+def _check_shapes(probe: Probe, rows: Rows) -> None:
+    try:
+        probe.values(probe.neutral())
+    except InputError:
+        # The same error again, with the shapes that the user knows.
+        whole = rows.probe(probe.loss, probe.outputs)
+        whole.values(whole.neutral())
+        raise
+
+
 def _count_outputs(loss: Loss, rows: Rows, targets: Targets | None, wished: int | None) -> int:
     classes = targets.sole_classes if targets else None
     if targets and classes and (loss.indexes_by_label or targets.one_hot):
@@ -230,6 +240,11 @@ def _shared_network_task(
         )
     for note in targets.notes() if targets else ():
         tell(note)
+    if loss.uses_label:
+        probe = rows.telling().probe(loss, outputs)
+        for name in rows.tables:
+            others = {other: np.zeros((probe.height, outputs)) for other in rows.tables if other != name}
+            _refuse_zeros_for_signs(rows, replace(probe, columns={**probe.columns, **others}, varied=name))
     return Task(targets, outputs, "identity", [])
 
 

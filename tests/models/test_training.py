@@ -23,7 +23,7 @@ def test_text_classes_from_a_raw_table(data_folder, notes):
     assert "output=softmax with 3 outputs" in notes.text
     test = frame[1::2]
     assert np.mean(model.predict_class(test) == test["species"].to_numpy()) > 0.96
-    assert np.array_equal(model.predict_proba(test), model.predict(test[:, ::-1]))
+    np.testing.assert_allclose(model.predict_proba(test), model.predict(test[:, ::-1]), atol=1e-6)
 
 
 def test_targets_of_mixed_kinds_with_missing_labels(data_folder):
@@ -254,5 +254,11 @@ def test_misuse_of_a_model_is_named(X, y):
         MLP("mse", epochs=0).fit(X, y).predict_class(X)
     with pytest.raises(InputError, match=r"row 1.*'c' is not one of the model's classes"):
         MLP("bce", epochs=0).fit(X, np.where(y > 0, "a", "b")).evaluate(X[:2], ["a", "c"])
+    with pytest.raises(InputError, match="row 1 has label = 0, but the model was trained on -1 and 1"):
+        MLP("hinge", epochs=0).fit(X, np.sign(y)).evaluate(X[:2], [1, 0])
+    with pytest.raises(InputError, match="written for labels -1 and 1"):
+        MLP("max(0, 1 - label*(a - b))").fit({"a": X, "b": X}, y > 0)
+    with pytest.raises(InputError, match="with a dict as X"):
+        MLP("softplus(a - b)", metrics=["mae"]).fit({"a": X, "b": X})
     with pytest.raises(InputError, match=r"apply the output link in the formula"):
         MLP("norm(pred - b)", output="sigmoid").fit({"pred": X, "b": X})
