@@ -35,7 +35,7 @@ from lossdsl.passes.specialise import depends_on_batch, row_weight, specialise, 
 from lossdsl.passes.stabilise import restabilise, stabilise
 from lossdsl.syntax import Formula
 
-_SEEDS = ("cotangent ", "tangent ")  # no formula can spell a name with a space
+COTANGENT, TANGENT = "cotangent ", "tangent "  # no formula can spell a name with a space
 
 
 class Call(NamedTuple):
@@ -88,11 +88,11 @@ def _differentiated(call: Call, steps: tuple[Step, ...], shift: Shift, by_weight
     variables = [variable(*item) for item in inputs.items()]
     by = [variables[place] for place in steps[-1].places]
     if steps[-1].backwards:
-        seeds = _seeds("cotangent", len(steps), [shape for _, shape in results])
+        seeds = _seeds(COTANGENT, len(steps), [shape for _, shape in results])
         pairs = list(zip(results, seeds, strict=True))
         found = [(reduce(plus, [_pulled(y, seed, x, shift) for (y, _), seed in pairs]), x.shape) for x in by]
     else:
-        seeds = _seeds("tangent", len(steps), [x.shape for x in by])
+        seeds = _seeds(TANGENT, len(steps), [x.shape for x in by])
         moves = list(zip(by, seeds, strict=True))
         found = [
             (reduce(plus, [_pushed(y, shape, *move, shift) for move in moves]), shape) for y, shape in results
@@ -101,7 +101,7 @@ def _differentiated(call: Call, steps: tuple[Step, ...], shift: Shift, by_weight
 
 
 def _seeds(kind: str, order: int, shapes: list[Shape]) -> list[Node]:
-    return [variable(f"{kind} {order}" + f" {n}" * (n > 0), shape) for n, shape in enumerate(shapes)]
+    return [variable(f"{kind}{order}" + f" {n}" * (n > 0), shape) for n, shape in enumerate(shapes)]
 
 
 def _loss(call: Call, shift: Shift) -> Product:
@@ -168,7 +168,7 @@ def _slope(y: Node, x: Node, shift: Shift) -> Node:
 
     def is_ours(node: Node) -> bool:
         names = input_names(node)
-        is_supplied = all(name in (WEIGHT, COUNT) or name.startswith(_SEEDS) for name in names)
+        is_supplied = all(name in (WEIGHT, COUNT) or name.startswith((COTANGENT, TANGENT)) for name in names)
         return is_supplied and x.value not in names and not _mixes(y, x, node.shape)
 
     if y.op == "mul" and any(is_ours(part) and part.op != "const" for part in factors(y)):

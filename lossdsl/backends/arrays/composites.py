@@ -39,6 +39,9 @@ def _elementary() -> dict[str, str]:
             big = max(abs(a), abs(b))
             where(big == 0 or big == inf, big, big*sqrt(1 + (min(abs(a), abs(b))/big)^2))
         """,
+        "hypot_with_moderate": "where(abs(b) < 1e18, sqrt(a*a + b*b), abs(b))",
+        # The quotient undoes the rounding of 1 + x. The max keeps a compiler from cancelling the ones.
+        "log1p": "u = max(1 + x, -1); where(u == 1 or u == inf, x, log(u)*(x/(u - 1)))",
         "logcosh": f"""
             rise = expm1(abs(x))
             where(abs(x) < 20, log1p(rise*rise/(2*rise + 2)), abs(x) - {log(2)})

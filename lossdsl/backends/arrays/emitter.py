@@ -12,8 +12,9 @@ from unicodedata import normalize
 from lossdsl.backends.arrays.composites import composite
 from lossdsl.backends.arrays.libraries import LIBRARIES, Library
 from lossdsl.functions import FUNCTIONS
-from lossdsl.ir import CONDITIONS, ROWS, Node, Shape, walk
+from lossdsl.ir import CONDITIONS, ONE, REDUCTIONS, ROWS, Node, Shape, walk
 from lossdsl.passes.derivative import BACKWARDS
+from lossdsl.passes.products import COTANGENT
 
 _ATOM, _POWER, _NEGATION, _PRODUCT, _SUM, _LOGIC = range(6)  # from the tightest binding to the loosest
 _OPERATORS = {"add": ("+", _SUM), "plus": ("+", _SUM), "sub": ("-", _SUM), "div": ("/", _PRODUCT)}
@@ -22,7 +23,18 @@ _OPERATORS |= {"less": ("<", _LOGIC), "less_equal": ("<=", _LOGIC)}
 _OPERATORS |= {"equal": ("==", _LOGIC), "not_equal": ("!=", _LOGIC)}
 _LONGEST_INLINED = 44
 _LARGEST_FLOAT32 = 3.4e38
-_RESERVED = {"one", "rows", "outputs", "inf", "nan", "jax", *FUNCTIONS, *dir(builtins)}
+_RESERVED = {
+    "one",
+    "rows",
+    "outputs",
+    "inf",
+    "nan",
+    "jax",
+    "hypot_with_moderate",
+    "late_one",
+    *FUNCTIONS,
+    *dir(builtins),
+}
 _RESERVED |= {library.module for library in LIBRARIES.values()}
 
 
@@ -79,7 +91,7 @@ class Emitter:
         self.functions[name] = body.definition(name, f"[{returned}]", about)
 
     def composite_call(self, op: str) -> str:
-        parameters = FUNCTIONS[op].parameters.split(", ")
+        parameters = (FUNCTIONS[op].parameters if op in FUNCTIONS else "a, b").split(", ")
         if op not in self.functions:
             root, names = composite(op)
             body = _Body(self, {name: name for name in parameters}, [root], names)
@@ -110,6 +122,11 @@ class _Body:
         self.texts: dict[Node, _Text] = {}
         self.returned: set[Node] = set()
         nodes = walk(*roots)
+        self.late_tests: set[Node] = set()
+        if emitter.library.late_one and [*parameters][-1].startswith(COTANGENT):
+            # A reduction that the forward pass has made already is worth keeping.
+            reduced = walk(*(node for node in nodes if node.op in REDUCTIONS))
+            self.late_tests = {node for node in nodes if node.op in CONDITIONS} - set(reduced)
         uses = Counter([*roots, *(arg for node in nodes for arg in node.args)])
         for node in nodes:
             text = self.expression(node)
@@ -126,6 +143,8 @@ class _Body:
         lines[:0] = [
             f"{word} = {self.calls[word].format(first)}" for word in ("one", "rows") if word in words
         ]
+        last = [*self.parameters.values()][-1]
+        lines[:0] = [f"late_one = {self.emitter.library.late_one.format(last)}"] * ("late_one" in words)
         lines[:0] = [f"outputs = {first}.shape[1]"] * ("outputs" in words)
         lines[:0] = [f'"""{about}"""'] * bool(about)
         return "\n    ".join([f"def {name}({', '.join(self.parameters.values())}):", *lines])
@@ -199,6 +218,10 @@ class _Body:
                 return order.format(self.calls["cumsum"].format(order.format(text.source)))
         if node.value != ROWS:
             return self.calls[node.op].format(text.source, 1)
+        if node.op == "sum" and x is ONE:
+            return self.calls["count"]
+        if node.op == "sum" and self.emitter.library.splits_summands:
+            text = _Text(self.emitter.composite_call("rounded").format(text.source))
         whole = text.source if x.shape.rows else self.broadcast(text.source, Shape(True, x.shape.width))
         return self.calls[node.op].format(whole, 0)
 
@@ -235,6 +258,11 @@ class _Body:
             return None
         symbol, binding = _OPERATORS[node.op]
         texts = [self.mask(arg) if node.op in ("and", "or") else self.number(arg) for arg in node.args]
+        if node in self.late_tests:
+            late = (_Text(f"{text.within(_PRODUCT)} * late_one", _PRODUCT) for text in texts)
+            texts = [
+                new if x.op == "const" else old for x, old, new in zip(node.args, texts, late, strict=True)
+            ]
         # torch divides a number by a tensor as a product with the reciprocal, which rounds twice.
         if first.op == "const" and (node.args[1].op == "const" or (node.op == "div" and first.value != 1)):
             texts[0] = self.array(first)
@@ -242,5 +270,9 @@ class _Body:
         return _Text(f" {symbol} ".join(operands), binding)
 
     def call(self, node: Node) -> _Text:
-        template = self.calls.get(node.op) or self.emitter.composite_call(node.op)
-        return _Text(template.format(*(self.array(arg).source for arg in node.args)))
+        first = node.args[0]
+        is_moderate = node.op == "hypot" and first.op == "const" and 1e-9 < first.value < 1e9
+        op = "hypot_with_moderate" if is_moderate else node.op
+        template = self.calls.get(op) or self.emitter.composite_call(op)
+        arrays = [self.array(arg).source for arg in node.args]
+        return _Text(template.format(*arrays, all=", ".join(arrays)))

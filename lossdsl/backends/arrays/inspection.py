@@ -11,19 +11,19 @@ from numpy.typing import DTypeLike, NDArray
 from lossdsl.backends.arrays.emitter import Emitter
 from lossdsl.backends.arrays.libraries import NUMPY
 from lossdsl.functions import FUNCTIONS
-from lossdsl.ir import Node, input_names
+from lossdsl.ir import CONDITIONS, Node, input_names
 
 Array = NDArray[Any]
 
 # Here SciPy is at hand, so each record's own function serves, and is quicker than a composite.
 _RECORDS = replace(
     NUMPY,
-    calls={
-        name: f"_record({name!r}, {', '.join(['{0}', '{1}'][: record.arity[0]])})"
+    calls=dict(NUMPY.calls)
+    | {
+        name: f"_record({name!r}, {{all}})"
         for name, record in FUNCTIONS.items()
-        if record.numpy
+        if record.numpy and name not in (*CONDITIONS, "where")
     }
-    | dict(NUMPY.calls)
     | {"sum": NUMPY.calls["sum"].replace("{0}", "_whole({0}, {1}, rows)")},
 )
 

@@ -17,6 +17,11 @@ class Library:
     module: str
     calls: Mapping[str, str]
     where_takes_numbers: bool = True
+    # XLA moves arithmetic into a sum's own kernel, and stores each operand of it. `rounded` stops that.
+    splits_summands: bool = False
+    # torch.compile moves a gradient's tests into the forward pass, and is very slow to store them.
+    # It can't move a test against a multiple of this 1, which depends on the cotangent.
+    late_one: str = ""
 
 
 def _numpy_like(module: str) -> dict[str, str]:
@@ -32,6 +37,7 @@ def _numpy_like(module: str) -> dict[str, str]:
         "max": f"{module}.maximum({{0}}, {{1}})",
         "one": f"{module}.ones((1, 1), {{0}}.dtype)",
         "rows": "{0}.shape[0]",
+        "count": "(rows * one)",
         "list": f"{module}.array([{{0}}], one.dtype)",
         "position": f"{module}.arange({{0}}, dtype=one.dtype)[None]",
         "broadcast": f"{module}.broadcast_to({{0}}, ({{1}}, {{2}}))",
@@ -59,7 +65,9 @@ JAX = Library(
     "jax",
     "import jax\nimport jax.numpy as jnp",
     "jnp",
-    _numpy_like("jnp") | {"erf": "jax.lax.erf({0})"},
+    # XLA's log1p takes twice as long as the composite.
+    _without(_numpy_like("jnp"), "log1p") | {"erf": "jax.lax.erf({0})"},
+    splits_summands=True,
 )
 
 TORCH = Library(
@@ -82,6 +90,7 @@ TORCH = Library(
         "flip": "torch.flip({0}, [1])",
         "pad": "torch.nn.functional.pad({0}, ({1}, {2}))",
     },
+    late_one="{0}[0, 0] ** 0",
 )
 
 TENSORFLOW = Library(
@@ -96,6 +105,7 @@ TENSORFLOW = Library(
         "where": "tf.where({0}, {1}, {2})",
         "one": "tf.ones((1, 1), {0}.dtype)",
         "rows": "tf.shape({0})[0]",
+        "count": "(tf.cast(rows, one.dtype) * one)",
         "list": "tf.constant([{0}], one.dtype)",
         "position": "tf.range({0}, dtype=one.dtype)[None]",
         "broadcast": "tf.broadcast_to({0}, ({1}, {2}))",

@@ -81,9 +81,11 @@ def _offset(by: float) -> str:
 def _in_outputs(number: float, others: set[float]) -> str | None:
     if number.is_integer() and number - ANY_WIDTH + OTHER_WIDTH in others:
         return _offset(number - ANY_WIDTH)
-    for power, text in {1: "* outputs", -1: "/ outputs", 2: "* outputs**2", -2: "/ outputs**2"}.items():
+    for power in (sign * halves / 2 for halves in range(1, 9) for sign in (1, -1)):
         factor = number / ANY_WIDTH**power
         if any(isclose(factor * OTHER_WIDTH**power, other, rel_tol=1e-14) for other in others):
             short = float(f"{factor:.12g}")
-            return f"{literal(short if isclose(short, factor, rel_tol=1e-15) else factor)} {text}"
+            size = "outputs" if abs(power) == 1 else f"outputs**{abs(power):g}"
+            start = literal(short if isclose(short, factor, rel_tol=1e-15) else factor)
+            return f"{start} {'*' if power > 0 else '/'} {size}"
     return None
