@@ -5,11 +5,18 @@ import re
 import numpy as np
 import pytest
 from formulas import ACROSS_OUTPUTS, ACROSS_ROWS, KINKED, PARTIAL, SMOOTH, formulas
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from oracle import Oracle
 
 import lossdsl
+from lossdsl.backends.arrays import evaluate
+from lossdsl.ir import PER_ROW, walk
+from lossdsl.passes.cancellation import without_cancellation
+from lossdsl.passes.facts import bounds
+from lossdsl.passes.lowering import lower
+from lossdsl.passes.specialise import specialise
+from lossdsl.passes.stabilise import stabilise
 
 
 def random_inputs(formula, rows, outputs, weighted):
@@ -60,3 +67,17 @@ def test_rewrites_keep_values_and_keep_undefined_things_undefined(formula):
     right = Oracle(formula, digits=60).value(inputs)
     assume(not (abs(right) > 1e6).any())
     assert_close(lossdsl.compile(formula).trace(**inputs)["loss"], right, 1e-10)
+
+
+@settings(max_examples=300)
+@given(formulas([*SMOOTH, *KINKED, *PARTIAL, "(1/{})", "(1/{})", "(1 - exp(-abs({})))", "{}^-3"], depth=4))
+@example("1/(1 - exp(-abs(pred)))")
+def test_every_value_lies_within_its_proven_bounds(formula):
+    parsed = lossdsl.compile(formula).parsed
+    root = specialise(parsed, {"pred": PER_ROW, "label": PER_ROW})[parsed.root]
+    nodes = walk(without_cancellation(*stabilise(root)))
+    inputs = {"a": 1.3} | random_inputs(formula, 50, 1, weighted=False)
+    for node, values in zip(nodes, evaluate(lower(nodes), inputs, 50, np.float64), strict=True):
+        finite, known = values[np.isfinite(values)], bounds(node)
+        slack = 1e-12 * abs(finite)
+        assert ((finite >= known.low - slack) & (finite <= known.high + slack)).all(), node

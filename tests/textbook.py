@@ -73,6 +73,7 @@ ROBUST = {
     "x tanh x": robust("r*(exp(r) - exp(-r))/(exp(r) + exp(-r))"),
     "x sigmoid x": robust("r*(2/(1 + exp(-r)) - 1)"),
     "algebraic": robust("r^2/sqrt(1 + r^2)"),
+    "inverse Welsch": robust("log(1 + exp(1/(1 - exp(-r^2))))", pred=[-2.6, 0.03, 0.4]),
     "asinh": robust("log(r + sqrt(r^2 + 1))^2"),
     "wing": robust("where(abs(r) < w, w*log(1 + abs(r)/c), abs(r) - w + w*log(1 + w/c))", w=10, c=2),
     "shrinkage": robust("r^2/(1 + exp(a*(c - abs(r))))", a=10, c=0.2),
@@ -118,6 +119,9 @@ BINARY = {
     "ordinal logit": likelihood("-log(sigmoid(b - pred) - sigmoid(a - pred))", pred=LOGITS, a=-0.5, b=1.5),
     "ordinal probit": likelihood(
         "-log(normal_cdf(b - pred) - normal_cdf(a - pred))", pred=PROBITS, a=-0.5, b=1.5
+    ),
+    "normal interval, open below": likelihood(
+        "-log(abs(normal_cdf(label - pred) - normal_cdf(0.5 - pred)))", pred=[-2, 0.3], label=[-3000, 3000]
     ),
     "discretised logistic": binary(
         "-log(sigmoid((label + 0.5 - pred)/s) - sigmoid((label - 0.5 - pred)/s))", label=(0, 3), s=1.25
@@ -205,7 +209,7 @@ LIKELIHOODS = {
     "negative binomial, learned dispersion": likelihood(
         "m = exp(pred[0]); k = exp(pred[1]); "
         "lgamma(k) - lgamma(label + k) - k*log(k/(k + m)) - label*log(m/(k + m))",
-        pred=[[0.7, 0.2], [1.5, 14], [-110, 1], [110, -3]],
+        pred=[[0.7, 0.2], [1.5, 14], [0.6, 38], [-110, 1], [110, -3]],
         label=[0, 7],
         digits=250,
     ),
@@ -223,6 +227,11 @@ LIKELIHOODS = {
         pred=[-9, 0.7, 110, 800],
         t=[3],
         k=1.5,
+    ),
+    "Weibull, with long times": likelihood(
+        "z = (label/exp(pred[0]))^exp(pred[1]); z - log(exp(pred[1])/label) - log(z)",
+        pred=[[10.22, 2.42], [8, 3], [-3, -1]],
+        label=[3250],
     ),
     "log-normal survival": likelihood(
         "-log(0.5 - 0.5*erf((log(label) - pred)/(s*sqrt(2))))", pred=PROBITS, label=[2], s=1.1

@@ -32,7 +32,7 @@ class Range:
         return Range(-self.high, -self.low, self.open)
 
     def __abs__(self) -> Range:
-        return Range(max(self.low, -self.high, 0.0), max(-self.low, self.high), self.nonzero)
+        return Range(max(0.0, self.low, -self.high), max(0.0, -self.low, self.high), self.nonzero)
 
     def __add__(self, other: Range) -> Range:
         low, high = self.low + other.low, self.high + other.high

@@ -7,6 +7,7 @@ from operator import add
 from lossdsl.ir import ONE, ZERO, F, Node, bottom_up
 from lossdsl.passes.algebra import base_and_exponent, coefficient, factors, terms
 from lossdsl.passes.anchors import Anchor, anchors, combined, offset
+from lossdsl.passes.complements import Eagerness, complemented
 from lossdsl.passes.facts import bounds
 from lossdsl.passes.polynomials import (
     added,
@@ -24,6 +25,8 @@ def without_cancellation(original: Node) -> Node:
     node = simplify(original.with_args(map(without_cancellation, original.args)))
     number, rest = coefficient(node)
     if original.op == "add" and rest.op == "add":
+        if (split := complemented(rest, Eagerness.PROBABILITIES)) is not rest:
+            return simplify(number * split)
         return simplify(number * (_by_conjugate(rest) or _by_anchors(rest)))
     if node.op == "log":
         return simplify(_log_near_one(node))

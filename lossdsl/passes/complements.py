@@ -4,6 +4,7 @@ With down + up = 1, a sum A + B*up + C*down is also (A + B)*up + (A + C)*down. T
 among the coefficients, where it cancels exactly.
 """
 
+from enum import Enum
 from typing import NamedTuple
 
 from lossdsl.functions import FUNCTIONS, applied
@@ -16,6 +17,17 @@ from lossdsl.passes.simplify import simplify
 _LEVELS = 4  # of sums and products to look through
 _MOST_CANDIDATES = 4
 _CHOICES = ("where", "min", "max", "abs")
+
+
+class Eagerness(Enum):
+    """Which sums are also split where terms only may cancel, at run time, as in label - p.
+
+    The derivative of such a split cancels where the label is large, so most wait until the end.
+    """
+
+    NONE = ()
+    PROBABILITIES = (0,)  # by their low ends. Near 0, tanh and erf are more accurate whole
+    ALL = (0, -1)
 
 
 class _Ends(NamedTuple):
@@ -88,7 +100,7 @@ def _linear_parts(node: Node, pivot: Node, levels: int = _LEVELS) -> tuple[Node,
     return node, ZERO, ZERO
 
 
-def _sum(a: Node, b: Node, depth: int) -> tuple[Node, bool]:
+def _sum(a: Node, b: Node, depth: int, eagerness: Eagerness = Eagerness.NONE) -> tuple[Node, bool]:
     """a + b, and whether something in it cancelled."""
     if b is ZERO:
         return a, False
@@ -97,24 +109,24 @@ def _sum(a: Node, b: Node, depth: int) -> tuple[Node, bool]:
     cancels = any(abs(left.get(monomial, 0)) < abs(number) / 16 for monomial, number in polynomial(a).items())
     cancels = cancels and all(plain is not base for monomial in left for base, _ in monomial)
     total = simplify(collapsed(plain))
-    better = complemented(total, depth=depth - 1) if depth else total
+    better = complemented(total, eagerness, depth - 1) if depth else total
     return better, cancels or better is not total
 
 
-def complemented(node: Node, *, eager: bool = False, depth: int = 2) -> Node:
-    """An `eager` call, for the argument of a log, also splits tanh and erf when no term cancels at once."""
+def complemented(node: Node, eagerness: Eagerness = Eagerness.NONE, depth: int = 2) -> Node:
     number, rest = coefficient(node)
-    candidates = _candidates(rest) if rest.op == "add" else []
+    can_cancel = rest.op == "add" and (bounds(rest.args[0]) * bounds(rest.args[1])).low < 0
+    candidates = _candidates(rest) if can_cancel else []
     for pivot in candidates if len(candidates) <= _MOST_CANDIDATES else ():
         a, b, c = map(simplify, _linear_parts(rest, pivot))
         if a is ZERO or min((bounds(a) * bounds(x)).low for x in (b, c)) >= 0:
             continue
         if pair := _ends(pivot):
             (at_up, up_cancels), (at_down, down_cancels) = _sum(a, b, depth), _sum(a, c, depth)
-            may_cancel = (eager or pair.low == 0) and pivot.op != "sum" and _may_cancel(pivot, a, b, c)
+            may_cancel = pair.low in eagerness.value and pivot.op != "sum" and _may_cancel(pivot, a, b, c)
             new = at_up * pair.up + at_down * pair.down if up_cancels or down_cancels or may_cancel else None
         else:
-            new = _into_branches(pivot, a, b, depth)
+            new = _into_branches(pivot, a, b, depth, eagerness)
         if new is not None and keeps_hazards(node, result := simplify(number * new)):
             return result
     return node
@@ -127,14 +139,17 @@ def _may_cancel(pivot: Node, a: Node, b: Node, c: Node) -> bool:
     return bool(data) and data.isdisjoint(input_names(pivot)) and not is_plain_sum
 
 
-def _into_branches(choice: Node, a: Node, b: Node, depth: int) -> Node | None:
+def _into_branches(choice: Node, a: Node, b: Node, depth: int, eagerness: Eagerness) -> Node | None:
     """a + b*choice as a choice between sums, if a complement turns up in one of them."""
     if choice.op == "abs":
         choice = F.max(choice.args[0], simplify(-choice.args[0]))
     branches = choice.args[choice.op == "where" :]
-    if (choice.op != "where" and b.op != "const") or not any(map(_holds_complement, branches)):
+    is_plain = a.op in ("const", "input") and (choice.op == "where" or b.op == "const")
+    if not is_plain or not any(map(_holds_complement, branches)):
         return None
-    sums, cancels = zip(*(_sum(a, simplify(b * branch), depth) for branch in branches), strict=True)
+    sums, cancels = zip(
+        *(_sum(a, simplify(b * branch), depth, eagerness) for branch in branches), strict=True
+    )
     if not any(cancel and branch.op != "const" for cancel, branch in zip(cancels, branches, strict=True)):
         return None
     if choice.op == "where":

@@ -60,12 +60,7 @@ def split(node: Node) -> Scaled:
         case "mul":
             return _scaled(reduce(mul, coefficients), reduce(add, exponents))
         case "pow":
-            # 0^0 is 1, so the exponent of a base that can be 0 yields.
-            may_vanish = node.args[1].op != "const" and not extent(node.args[0]).huge
-            return _scaled(
-                coefficients[0] ** node.args[1],
-                node.args[1] * (F.yielding(exponents[0]) if may_vanish else exponents[0]),
-            )
+            return _power(node, parts[0])
         case "abs":
             return _scaled(F.abs(coefficients[0]), exponents[0])
         case "where":
@@ -77,6 +72,20 @@ def split(node: Node) -> Scaled:
                 return _scaled(ONE, node.with_args(F.log(c) + a for c, a in parts))
             return Scaled(node, ZERO)
     return _scaled(*(node.with_args([half, *node.args[1:]]) for half in parts[0]))
+
+
+def _power(node: Node, base: Scaled) -> Scaled:
+    (c, a), y = base, node.args[1]
+    if c.shape.rows and not (y.op == "const" and y.value.is_integer()):
+        # Data may make up for the exponential, as in (t/exp(x))^k. Then c^y alone would overflow.
+        return _scaled(_sign_to_the(c, y), y * F.yielding(a + logarithm(simplify(F.abs(c)))))
+    # 0^0 is 1, so the exponent of a base that can be 0 yields.
+    may_vanish = y.op != "const" and not extent(node.args[0]).huge
+    return _scaled(c**y, y * (F.yielding(a) if may_vanish else a))
+
+
+def _sign_to_the(x: Node, y: Node) -> Node:
+    return ONE if bounds(x).low >= 0 else F.where(x < 0, F.pow(-1, y), 1)
 
 
 def _faded(value: Node, leading: Node, second_order: float) -> Scaled:
@@ -96,7 +105,7 @@ def with_powers_absorbed(scaled: Scaled) -> Scaled:
         if power.op == "pow" and constant_exponent(power) is None:
             x, y = power.args
             exponent += times * y * F.yielding(logarithm(simplify(F.abs(x))))
-            factor = ONE if bounds(x).low >= 0 else F.where(x < 0, F.pow(-1, y) ** times, 1)
+            factor = _sign_to_the(x, y) ** times
         rest *= factor
     return _scaled(rest, exponent)
 
@@ -116,8 +125,8 @@ def _sum(node: Node, first: Scaled, second: Scaled) -> Scaled:
     if lead.op == "const" and abs(lead.value) < 20:
         return _scaled(c1 * F.exp(lead) + c2, a2)
     if simplify(c1 + c2) is ZERO or c1 is simplify(-c2):
-        c, a = _exp_minus_one(lead)
-        return _scaled(c1 * c, a2 + a)
+        c, a = _difference_of_exponentials(a1, a2, lead)
+        return _scaled(c1 * c, a)
     if c1 is c2:
         return _scaled(c1, F.logaddexp(a1, a2))
     if not (c1.shape.rows or c2.shape.rows):
@@ -135,12 +144,13 @@ def _nonzero(x: Node) -> Node:
     return ONE if bounds(x).nonzero else F.not_equal(x, 0)
 
 
-def _exp_minus_one(x: Node) -> Scaled:
-    rising = ONE if proves(x >= 0) else ZERO if proves(x <= 0) else x > 0
-    falling = simplify(F.where(rising, -x, x))
-    can_vanish = coefficient(x)[1].op != "add" and (extent(x).tiny or extent(x).fading)
-    c, a = _faded(F.expm1(falling), falling, 0.5) if can_vanish else (F.expm1(falling), ZERO)
-    return _scaled(F.where(rising, -1, 1) * c, F.where(rising, x, 0) + a)
+def _difference_of_exponentials(a1: Node, a2: Node, lead: Node) -> Scaled:
+    """exp(a1) - exp(a2), where `lead` is a1 - a2."""
+    ahead = ONE if proves(lead >= 0) else ZERO if proves(lead <= 0) else lead > 0
+    gap = simplify(F.where(ahead, -lead, lead))
+    can_vanish = coefficient(lead)[1].op != "add" and (extent(lead).tiny or extent(lead).fading)
+    c, a = _faded(F.expm1(gap), gap, 0.5) if can_vanish else (F.expm1(gap), ZERO)
+    return _scaled(F.where(ahead, -1, 1) * c, F.where(ahead, a1, a2) + a)
 
 
 def _reduction(node: Node, term: Scaled) -> Scaled:

@@ -9,6 +9,7 @@ from lossdsl.passes.polynomials import (
     UNIT,
     Polynomial,
     added,
+    collapsed,
     from_polynomial,
     full_polynomial,
     in_order,
@@ -73,7 +74,7 @@ def shortened(node: Node) -> Node:
 
 def difference(a: Node, b: Node) -> Node:
     """a - b, less all that they share, even inside residuals. It may be defined where they are not."""
-    result = _shortest(simplify(a - b))
+    result = _shortest(simplify(collapsed(simplify(a - b))))
     opened = full_polynomial(result)
     shares = len(opened) < len(polynomial(result)) or len(opened) < max(
         len(full_polynomial(x)) for x in (a, b)

@@ -4,8 +4,8 @@ from functools import reduce
 from operator import and_, mul
 
 from lossdsl.ir import ONE, SCALAR, F, Node, bottom_up, rebuilt, walk
-from lossdsl.passes.algebra import coefficient, factors
-from lossdsl.passes.complements import complemented
+from lossdsl.passes.algebra import coefficient
+from lossdsl.passes.complements import Eagerness, complemented
 from lossdsl.passes.exponentials import logarithm, split
 from lossdsl.passes.extents import extent, factors_to_merge, is_plain_sum
 from lossdsl.passes.facts import bounds, constant_exponent, keeps_hazards
@@ -54,6 +54,8 @@ def _logs_and_complements(original: Node) -> Node:
     if original.op == "add" and rest.op == "add":
         fraction = simplify(over_common_denominator(rest))
         return simplify(number * complemented(shortened(fraction if keeps_hazards(rest, fraction) else rest)))
+    if node.op == "pow" and constant_exponent(node) not in (2, 3, 4):
+        node = simplify(_eagerly_complemented(node.args[0]) ** node.args[1])
     # Only sigmoids and softmaxes: other quotients wait, in case a complement or a log takes them whole.
     new = _on_exponents(node)
     return node if _mixtures_on_top(new) else new
@@ -66,7 +68,10 @@ def _mixtures_on_top(node: Node, levels: int = 6) -> bool:
 
 
 def _eagerly_complemented(x: Node) -> Node:
-    return simplify(reduce(mul, [complemented(factor, eager=True) for factor in factors(x)]))
+    """For the argument of a log or a power, where a small result must not be rounded to 0."""
+    if x.op in ("mul", "abs"):
+        return simplify(x.with_args(map(_eagerly_complemented, x.args)))
+    return complemented(x, Eagerness.ALL)
 
 
 @bottom_up()
