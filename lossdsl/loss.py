@@ -17,19 +17,22 @@ from lossdsl.errors import FormulaError, InputError
 from lossdsl.extras import require
 from lossdsl.ir import WEIGHT, Node
 from lossdsl.library import CALLABLE, LIBRARY
-from lossdsl.passes.display import as_written
-from lossdsl.passes.pipeline import Request, build_program, readable_derivative
-from lossdsl.passes.specialise import typical_shapes
+from lossdsl.passes.pipeline import Request, build_program
+from lossdsl.passes.readable import readable_text
+from lossdsl.passes.specialise import stream_names, typical_shapes
 from lossdsl.syntax import Formula, parse
 from lossdsl.syntax.builder import default_node
 from lossdsl.syntax.formula import NET_WEIGHTS
 from lossdsl.syntax.latex import formula_latex
-from lossdsl.syntax.printing import expression_text, formula_text
+from lossdsl.syntax.printing import expression_text
 
 if TYPE_CHECKING:
+    from lossdsl.adapters.catboost import CatBoostObjective
     from lossdsl.adapters.jax import JaxLoss
     from lossdsl.adapters.keras import KerasLoss
+    from lossdsl.adapters.lightgbm import LightGBMObjective
     from lossdsl.adapters.torch import TorchLoss
+    from lossdsl.adapters.xgboost import XGBoostObjective
 
 OUTPUTS = ("identity", "sigmoid", "softmax", "exp", "softplus")
 ALIASES = {"y_pred": "pred", "y_true": "label"}
@@ -39,7 +42,7 @@ Inputs = Mapping[str, Any] | None
 Wrt = str | Sequence[str]
 
 
-def compile(formula: str | Loss, /, output: str | None = None, inputs: Inputs = None, **values: Any) -> Loss:
+def compile(formula: str | Loss, output: str | None = None, inputs: Inputs = None, **values: Any) -> Loss:
     """A loss from its formula, or from the name of a standard loss.
 
     With an `output`, the loss takes raw scores and the formula sees `output(scores)` as `pred`.
@@ -220,12 +223,15 @@ class Loss:
         return found
 
     def _run(self, task: tuple[Any, ...], given: dict[str, Any], out: Any) -> tuple[float, Sequence[Array]]:
-        form = list(task)
+        form: list[Any] = [task]
         for name, value in given.items():
-            if type(value) is not ndarray and type(value) is not float:
-                value = given[name] = as_value(name, value)
-            form += (name, value.shape, value.strides, value.dtype) if type(value) is ndarray else (name,)
-        plan = self._plans.get(key := (len(task), *form))
+            if type(value) is float:
+                form.append(name)
+            elif type(value) is ndarray and (shape := value.shape):
+                form += name, shape, value.strides, value.dtype
+            else:
+                return self._run(task, {name: as_value(name, value) for name, value in given.items()}, out)
+        plan = self._plans.get(key := tuple(form))
         if plan is None:
             plan = self._plan(task, given)
             if len(self._plans) >= _MOST_PLANS:
@@ -245,24 +251,25 @@ class Loss:
                 )
         return Plan(self.parsed, asked._replace(wrt=wrt), given)
 
-    def derivative(self, order: int = 1, wrt: str = "pred") -> str:
-        """A formula for the first or second derivative of the sum. For an elementwise loss it compiles."""
+    def derivative(self, order: int = 1, wrt: str | None = None) -> str:
+        """A formula for the first or second derivative of the sum. For an elementwise loss it compiles.
+
+        It is by `pred`, or by the first input that stands for it, unless `wrt` names another.
+        """
         if order not in (1, 2):
             raise InputError(f"order must be 1 or 2, not {order!r}")
+        wrt = ALIASES.get(wrt, wrt) if wrt else (*stream_names(self.parsed, self.defaults), "pred")[0]
         check_known(self.parsed, [wrt])
         return self._as_text(order, wrt)
 
     def stabilised(self) -> str:
-        """The formula as it is computed."""
+        """The formula with the rewrites that keep it accurate."""
         return self._as_text(0, "pred")
 
     def _as_text(self, order: int, wrt: str) -> str:
-        root, names = as_written(
-            *readable_derivative(self.parsed, typical_shapes(self.parsed, self._bound), wrt, order)
-        )
         declared = {name: value for name, value in self.defaults.items() if not isinstance(value, ndarray)}
         lines = [f"param {name} = {expression_text(default_node(value))}" for name, value in declared.items()]
-        return "\n".join([*lines, formula_text(root, names)])
+        return "\n".join([*lines, readable_text(self.parsed, self.bound_defaults, wrt, order)])
 
     def latex(self) -> str:
         return formula_latex(self.parsed.root, {node: name for name, node in self.parsed.definitions.items()})
@@ -279,6 +286,30 @@ class Loss:
         return array_kernel_source(
             build_program(self.parsed, Request(tuple(shapes.items()), wrt)), np.float32
         )
+
+    def to_xgboost(self, hessian: str = "safe", inputs: Inputs = None, **values: Any) -> XGBoostObjective:
+        """An objective for XGBoost, with `.metric`, `.initial_score(y)` and `.predict(booster, X)`."""
+        require("xgboost", "xgboost")
+        from lossdsl.adapters.xgboost import XGBoostObjective
+
+        return XGBoostObjective(self, hessian, {**values, **(inputs or {})})
+
+    def to_lightgbm(self, hessian: str = "safe", inputs: Inputs = None, **values: Any) -> LightGBMObjective:
+        """An objective for LightGBM, with `.metric`, `.initial_score(y)` and `.predict(booster, X)`."""
+        require("lightgbm", "lightgbm")
+        from lossdsl.adapters.lightgbm import LightGBMObjective
+
+        return LightGBMObjective(self, hessian, {**values, **(inputs or {})})
+
+    def to_catboost(
+        self, hessian: str = "safe", multi_target: bool = False, inputs: Inputs = None, **values: Any
+    ) -> CatBoostObjective:
+        """The same for CatBoost, which needs `multi_target` for a label with several columns."""
+        require("catboost", "catboost")
+        from lossdsl.adapters.catboost import CatBoostObjective, MultiTargetObjective
+
+        kind = MultiTargetObjective if multi_target else CatBoostObjective
+        return kind(self, hessian, {**values, **(inputs or {})})
 
     def to_torch(self) -> TorchLoss:
         """An `nn.Module` that is called as this loss is, on any device and under any transform."""

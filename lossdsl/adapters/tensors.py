@@ -14,7 +14,7 @@ def split_defaults(loss: Loss) -> tuple[dict[str, float], dict[str, Array]]:
     """The scalars, which are compiled in, and the arrays."""
     defaults = loss.bound_defaults
     arrays = {name: value for name, value in defaults.items() if isinstance(value, np.ndarray)}
-    return {name: value for name, value in defaults.items() if name not in arrays}, arrays
+    return {name: value for name, value in defaults.items() if isinstance(value, float)}, arrays
 
 
 def gathered(

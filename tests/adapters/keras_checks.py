@@ -1,11 +1,14 @@
 """Run by `test_keras.py`, once on each back end."""
 
+import subprocess
+import sys
+
 import keras
 import numpy as np
 import pytest
 from adapters.native import run_example
 from keras import ops
-from keras.src.backend import set_keras_mask
+from keras.src.backend.common.masking import set_keras_mask
 from numpy.testing import assert_allclose
 
 import lossdsl
@@ -106,6 +109,14 @@ def test_it_reloads_with_its_own_values(tmp_path):
     close(
         loaded.evaluate(PRED, LABEL, verbose=0), 4 * loss(model.predict(PRED, verbose=0), LABEL, delta=0.25)
     )
+
+
+def test_a_new_process_needs_only_the_import(tmp_path):
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(3)])
+    model.compile("sgd", lossdsl.compile("huber").to_keras(delta=3))
+    model.save(tmp_path / "model.keras")
+    script = "import keras, lossdsl; print(keras.saving.load_model('model.keras').loss.loss)"
+    assert "delta=3" in subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
 
 
 def test_half_precision_is_summed_in_float32():

@@ -8,7 +8,7 @@ from lossdsl.backends.arrays import evaluate
 from lossdsl.backends.arrays.emitter import Emitter, identifiers
 from lossdsl.backends.arrays.libraries import LIBRARIES
 from lossdsl.functions import FUNCTIONS
-from lossdsl.ir import PER_ROW, Node, variable
+from lossdsl.ir import PER_ROW, F, Node, variable
 
 PRIMITIVES = [name for name, record in FUNCTIONS.items() if record.numpy and not record.computed]
 SIZES = np.float32(
@@ -35,6 +35,8 @@ def test_functions_are_accurate(library, dtype):
         Node(name, *[a, b, a][: 2 if name in ("min", "max") else FUNCTIONS[name].arity[0]])
         for name in PRIMITIVES
     ]
+    # Where an argument is negative, a difference is only a subtraction.
+    nodes = [node.with_args([F.abs(a), b]) if node.op.endswith("_difference") else node for node in nodes]
     x, y = (grid.reshape(-1, 1) for grid in np.meshgrid(X, np.float32([1e-5, 0.75, -0.0625, 30])))
     right, *nudged = (
         evaluate(nodes, {"a": x * (1 + i * 1e-9), "b": y.astype(float) * (1 + j * 1e-9)}, len(x), float)

@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True, eq=False)
 class _Table:
-    """By name: a function, the inputs that it differentiates by, and the input that each input is shaped like."""
+    """By name: a function, the inputs that it differentiates by, and one that each is shaped like."""
 
     functions: dict[str, tuple[Any, tuple[int, ...], tuple[int, ...]]]
     zeros_like: Any
@@ -15,7 +15,7 @@ class _Table:
 
 @dataclass(frozen=True)
 class _Operation:
-    """A function that is given only the inputs at `slots`, the rest being 0, and returns the results at `picks`."""
+    """A function that gets the inputs at `slots`, the rest being 0, and returns the results at `picks`."""
 
     table: _Table
     name: str

@@ -9,7 +9,7 @@ from typing import Any
 class _Layout:
     """What the functions of this module were written for."""
 
-    # For each input: whether it has rows, its width (None is that of the first), and what else may stand for it.
+    # For each input: whether it has rows, its width (None for the first's), and what else it may be.
     inputs: tuple[tuple[str, bool, int | None, str], ...]
     least_outputs: int
     leaves_rows: bool
@@ -20,7 +20,8 @@ class _Layout:
         like = tuple(arrays[0].shape)
         if not like or 0 in like or prod(like[1:]) < self.least_outputs:
             raise ValueError(
-                f"{self.inputs[0][0]} has the shape {like}, but needs rows, and {self.least_outputs} or more outputs"
+                f"{self.inputs[0][0]} has the shape {like}, "
+                f"but needs rows, and {self.least_outputs} or more outputs"
             )
         rows, outputs, found = like[0], prod(like[1:]), []
         for (name, has_rows, width, also), array in zip(self.inputs, arrays, strict=True):

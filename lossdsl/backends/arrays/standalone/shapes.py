@@ -1,4 +1,4 @@
-"""The shapes that a standalone module is written for. They are chosen before any call, so as widely as can be."""
+"""The shapes that a standalone module is written for: as wide as can be, since no call is known."""
 
 from collections.abc import Callable, Iterable, Mapping
 from math import isclose
@@ -57,9 +57,9 @@ def stand_ins(formula: Formula, shapes: dict[str, Shape], name: str) -> str:
 
 
 def width_speller(nodes: Iterable[Node], other_nodes: Iterable[Node]) -> Callable[[float], str] | None:
-    """Writes each number that follows the width in terms of `outputs`. None if one does so in no simple way."""
+    """Writes a number that follows the width in terms of `outputs`. None if that can't be done."""
     ours, others = (
-        {x.value for x in walk(*roots) if x.op == "const" and x.value == x.value}
+        {abs(x.value) for x in walk(*roots) if x.op == "const" and x.value == x.value}
         for roots in (nodes, other_nodes)
     )
     texts = {number: _in_outputs(number, others - ours) for number in ours - others}
@@ -69,7 +69,8 @@ def width_speller(nodes: Iterable[Node], other_nodes: Iterable[Node]) -> Callabl
     def spell(number: float) -> str:
         if isinstance(number, int):
             return _offset(number - ANY_WIDTH) if number > ANY_WIDTH // 2 else literal(number)
-        return texts.get(number) or literal(number)
+        text = texts.get(abs(number))
+        return literal(number) if text is None else text if number > 0 else f"-({text})"
 
     return spell
 

@@ -1,4 +1,4 @@
-"""Puts a standalone module together: its entry points, the loss and its derivatives, and the copied runtime."""
+"""Puts a standalone module together: entry points, the loss and its derivatives, and the runtime."""
 
 import ast
 import sys
@@ -54,7 +54,8 @@ _NUMPY_DERIVATIVES = '''def value_and_grad({parameters}):
     """The loss, and its gradient by {by}."""{start}
     [_unreduced] = _values(*_inputs)
     _seed = np.full_like(_unreduced, _LAYOUT.share(_unreduced, _inputs[-1], reduction))
-    return _LAYOUT.reduced(_unreduced, _given[0], _inputs[-1], reduction), _shaped(_values_vjp(*_inputs, _seed), _given)
+    _value = _LAYOUT.reduced(_unreduced, _given[0], _inputs[-1], reduction)
+    return _value, _shaped(_values_vjp(*_inputs, _seed), _given)
 
 
 def hessian_vector_product(_vector, /, {parameters}):
