@@ -36,6 +36,7 @@ def main() -> None:
         print(f"| the library's {title} ({name}) | {times[name]:.0f} ms |")
     for terms in (150, 300, 600):
         print(f"| a sum of {terms} terms | {milliseconds(long_sum(terms)):,.0f} ms |")
+    print()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Time per Adam step through `MLP.fit`, beside JAX with the whole run in one jitted `lax.scan`.
 
-    pip install jax optax
     python benchmarks/training.py [--all]
 
 Both train in float32 on squared error, from the same weights, on the same batches, and must agree on the
@@ -158,16 +157,20 @@ def results(cases: Sequence[Case] = CASES, seconds: float = 0.5, repeats: int = 
     return (measure(case, seconds, repeats) for case in cases)
 
 
-def main() -> None:
+def main(everything: bool) -> list[Result]:
     print("| network | batch | lossdsl | JAX scan | ratio | target |\n|---|---|---|---|---|---|")
-    for result in results(CASES + ODD_CASES if "--all" in sys.argv[1:] else CASES):
+    shown = []
+    for result in results(CASES + ODD_CASES if everything else CASES):
         case = result.case
         times = f"{result.lossdsl_microseconds:,.2f} µs | {result.jax_microseconds:,.2f} µs"
         target = f"{case.target}x" if case.target else ""
         print(
             f"| {case.network} | {case.batch_size:,} | {times} | {result.ratio:.1f}x | {target} |", flush=True
         )
+        shown.append(result)
+    print()
+    return shown
 
 
 if __name__ == "__main__":
-    main()
+    main("--all" in sys.argv[1:])

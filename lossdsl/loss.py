@@ -21,7 +21,7 @@ from lossdsl.passes.pipeline import Request, build_program
 from lossdsl.passes.readable import readable_text
 from lossdsl.passes.specialise import stream_names, typical_shapes
 from lossdsl.syntax import Formula, parse
-from lossdsl.syntax.builder import default_node
+from lossdsl.syntax.constants import default_node
 from lossdsl.syntax.formula import NET_WEIGHTS
 from lossdsl.syntax.latex import formula_latex
 from lossdsl.syntax.printing import expression_text

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 
 from lossdsl.errors import FormulaError
-from lossdsl.syntax.builder import Builder, constant_value
+from lossdsl.syntax.builder import Builder
+from lossdsl.syntax.constants import constant_value
 from lossdsl.syntax.formula import Default, Formula
 
 __all__ = ["Formula", "parse", "parse_value"]

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 from unicodedata import normalize
 
-import numpy as np
 from lark import Token, Tree
 
 from lossdsl.errors import FormulaError, Span, did_you_mean
-from lossdsl.functions import FUNCTIONS, MIXING, PUBLIC
+from lossdsl.functions import MIXING, PUBLIC
 from lossdsl.functions.record import Function
 from lossdsl.ir import F, Node, const, input_names, rebuilt, variable, walk
+from lossdsl.syntax.constants import constant_value, default_node
 from lossdsl.syntax.formula import LABEL, NET_WEIGHTS, PRED, Default, Formula
 from lossdsl.syntax.parser import MOST_LEVELS, TOO_DEEP, parse_tree, token_span
 from lossdsl.syntax.printing import expression_text
@@ -58,7 +58,7 @@ def _name(token: Token) -> str:
 
 
 class Builder:
-    """Builds one formula. `library` finds a standard loss by name, from `library_names`."""
+    """Builds one formula. `library` gives each standard loss when it is first called."""
 
     def __init__(
         self,
@@ -342,31 +342,3 @@ class Builder:
         for node in new.values():
             self.spans.setdefault(node, self.span(tree))
         return new[loss.root]
-
-
-def default_node(value: Default) -> Node:
-    return Node("list", value=tuple(value)) if isinstance(value, list) else const(value)
-
-
-def constant_value(root: Node) -> Default | None:
-    """The value of an expression of numbers alone, else None."""
-    if input_names(root):
-        return None
-    values: dict[Node, Any] = {}
-    for node in walk(root):
-        function = FUNCTIONS[{"plus": "add", "times": "mul"}.get(node.op, node.op)]
-        if not node.args:
-            values[node] = np.asarray(node.value)
-        elif function.numpy is None:
-            numbers = [values[arg].tolist() for arg in node.args]
-            if function.means is None or node.op in MIXING:
-                return None
-            values[node] = np.asarray(constant_value(function.means(*map(default_node, numbers))), float)
-        else:
-            try:
-                with np.errstate(all="ignore"):
-                    values[node] = np.asarray(function.numpy(*map(values.get, node.args)), float)
-            except ValueError:  # lists of two lengths
-                return None
-    value: Default = values[root].tolist()
-    return value
