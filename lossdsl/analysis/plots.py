@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,7 @@ class Scatter:
             axes.plot(ends, ends, color="0.4", linewidth=1, linestyle="--")
         if len(self.outputs) > 1:
             axes.legend(markerscale=2)
-        name = _short(self.target)
+        name = shortened(self.target)
         axes.set(xlabel=f"actual {name}", ylabel=f"predicted {name}" if self.comparable else "prediction")
 
 
@@ -77,7 +78,7 @@ class Confusion:
                 colour = "white" if shares[row, column] > 0.55 else "black"
                 size = 10 if len(shown) <= 10 else 6
                 axes.text(column, row, f"{count:,}", ha="center", va="center", color=colour, fontsize=size)
-        names = [_short(self.classes[index], 16) for index in shown]
+        names = [shortened(self.classes[index], 16) for index in shown]
         slanted: dict[str, Any] = {"rotation": 45, "ha": "right"} if sum(map(len, names)) > 30 else {}
         axes.set_xticks(range(len(shown)), names, **slanted)
         axes.set_yticks(range(len(shown)), names)
@@ -91,22 +92,32 @@ def plot_training(
     best_epoch: int | None,
     fits: Sequence[Scatter | Confusion],
     fit_title: str,
+    step_name: str = "epoch",
 ) -> None:
     """The learning curves beside the fit, in the format that the file's name ends in."""
     fits = fits[: _MOST_PANELS - 1]
     columns = min(3, 1 + len(fits))
     rows = len(fits) // columns + 1
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure = Figure(figsize=(5 * columns, 4.2 * rows), layout="constrained")
-        _draw_curves(figure.add_subplot(rows, columns, 1), history, best_epoch)
+    with figure_in(path, 5 * columns, 4.2 * rows) as figure:
+        _draw_curves(figure.add_subplot(rows, columns, 1), history, best_epoch, step_name)
         for position, fit in enumerate(fits, 2):
             fit.draw(figure.add_subplot(rows, columns, position, title=fit_title))
+
+
+@contextmanager
+def figure_in(path: str | os.PathLike[str], width: float, height: float) -> Iterator[Figure]:
+    """A figure of this many inches, which is saved when the block ends."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure = Figure(figsize=(width, height), layout="constrained")
+        yield figure
         with replacing(path) as draft:
             figure.savefig(draft, format=Path(path).suffix[1:].lower(), dpi=130)
 
 
-def _draw_curves(axes: Axes, history: Mapping[str, Sequence[float]], best_epoch: int | None) -> None:
+def _draw_curves(
+    axes: Axes, history: Mapping[str, Sequence[float]], best_epoch: int | None, step_name: str
+) -> None:
     curves = {
         name: history[key]
         for key, name in (("loss", "training"), ("val_loss", "validation"))
@@ -115,7 +126,9 @@ def _draw_curves(axes: Axes, history: Mapping[str, Sequence[float]], best_epoch:
     for name, values in curves.items():
         axes.plot(range(1, len(values) + 1), values, label=name, marker="o" if len(values) < 10 else None)
     if best_epoch and "validation" in curves:
-        axes.axvline(best_epoch, color="0.4", linewidth=1, linestyle="--", label=f"kept: epoch {best_epoch}")
+        axes.axvline(
+            best_epoch, color="0.4", linewidth=1, linestyle="--", label=f"kept: {step_name} {best_epoch}"
+        )
     if curves:
         axes.legend()
         losses = np.concatenate(list(curves.values()))
@@ -125,9 +138,9 @@ def _draw_curves(axes: Axes, history: Mapping[str, Sequence[float]], best_epoch:
             axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
             axes.yaxis.set_minor_formatter(NullFormatter())
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=6))
-    axes.set(title="Learning curves", xlabel="epoch", ylabel="loss")
+    axes.set(title="Learning curves", xlabel=step_name, ylabel="loss")
 
 
-def _short(name: str, most: int = 40) -> str:
+def shortened(name: str, most: int = 40) -> str:
     name = "".join(character if character.isprintable() else " " for character in name)
     return name if len(name) <= most else name[: most - 1] + "…"

@@ -8,8 +8,10 @@ from collections.abc import Sequence
 
 import typer
 
-from lossdsl.cli.arguments import FormulaCommand
+from lossdsl.cli.arguments import FormulaCommand, FormulasCommand
+from lossdsl.cli.check import check
 from lossdsl.cli.formulas import compile_formula, list_library
+from lossdsl.cli.plot import plot
 from lossdsl.cli.predict import evaluate, predict
 from lossdsl.cli.terminal import say
 from lossdsl.cli.train import train
@@ -26,6 +28,8 @@ app.command(cls=FormulaCommand)(train)
 app.command()(predict)
 app.command()(evaluate)
 app.command("compile", cls=FormulaCommand)(compile_formula)
+app.command(cls=FormulaCommand)(check)
+app.command(cls=FormulasCommand)(plot)
 app.command("list")(list_library)
 
 
@@ -63,7 +67,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     given = list(sys.argv[1:] if arguments is None else arguments)
     try:
         status = typer.main.get_command(app).main(given or ["--help"], "lossdsl", standalone_mode=False)
-    except LossError as error:
+    except (LossError, ModuleNotFoundError) as error:
         say(f"Error: {error}")
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)

@@ -25,6 +25,8 @@ _OPTION = re.compile(r"-h|--|--[a-z][a-z_-]*(=.*)?", re.DOTALL)
 class FormulaCommand(TyperCommand):
     """A command whose first argument is a formula, which may start with "-"."""
 
+    several = False  # whether every argument is one
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         takes_value = {
             name
@@ -32,13 +34,28 @@ class FormulaCommand(TyperCommand):
             if isinstance(param, TyperOption) and not param.is_flag
             for name in param.opts
         }
-        position = 0
-        while position < len(args) and _OPTION.fullmatch(args[position]):
+        marked, position = list(args), 0
+        while position < len(args):
+            if not _OPTION.fullmatch(args[position]):
+                marked[position] = _NOT_AN_OPTION + args[position]
+                if not self.several:
+                    break
             position += 2 if args[position] in takes_value else 1
-        marked = [_NOT_AN_OPTION + arg if index == position else arg for index, arg in enumerate(args)]
         return super().parse_args(ctx, marked)
 
 
+class FormulasCommand(FormulaCommand):
+    several = True
+
+
+Formulas = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="FORMULA...",
+        help="Formulas, names from 'lossdsl list', or .loss files.",
+        callback=lambda values: [value.removeprefix(_NOT_AN_OPTION) for value in values],
+    ),
+]
 Formula = Annotated[
     str,
     typer.Argument(
@@ -62,6 +79,15 @@ Assignments = Annotated[
     list[str] | None,
     typer.Option(
         "--set", metavar="NAME=VALUE", help="An input of the formula: a number, or [0.1, 0.9] by output."
+    ),
+]
+Link = Annotated[
+    str | None, typer.Option(metavar="LINK", help="Fuse sigmoid, softmax, exp or softplus into the formula.")
+]
+LabelKind = Annotated[
+    str | None,
+    typer.Option(
+        metavar="KIND", help="real, positive, 0/1, +-1, shares, classes or one-hot, if not as worked out."
     ),
 ]
 Bindings = Annotated[

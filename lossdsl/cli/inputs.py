@@ -1,5 +1,6 @@
 """The values of a formula's inputs, from --set and --column."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -19,6 +20,18 @@ def given_inputs(assignments: Sequence[str] | None, bindings: Sequence[str] | No
                 raise InputError(f"The input '{name}' is given twice.")
             inputs[name] = _value(name, text) if option == "--set" else text if equals else name
     return inputs
+
+
+def input_grid(assignments: Sequence[str] | None) -> dict[str, list[Any]]:
+    """The values in each NAME=V1,V2. Commas inside brackets belong to one value."""
+    grid: dict[str, list[Any]] = {}
+    for item in assignments or ():
+        name, _, text = item.partition("=")
+        if name.strip() in grid:
+            raise InputError(f"The input '{name.strip()}' is given twice.")
+        values = re.split(r",(?![^\[(]*[\])])", text)
+        grid[name.strip()] = [given_inputs([f"{name}={value}"], None)[name.strip()] for value in values]
+    return grid
 
 
 @contextmanager

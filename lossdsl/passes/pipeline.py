@@ -85,7 +85,7 @@ def build_program(formula: Formula, request: Request) -> Program:
         by_row = splittable and x.shape.rows
         for kind, node in zip(
             ("gradient", "hessian"),
-            _derivatives(per_row if by_row else total, x, request.hessian, shift),
+            derivatives(per_row if by_row else total, x, request.hessian, shift),
             strict=False,
         ):
             results.append(
@@ -107,7 +107,7 @@ def build_program(formula: Formula, request: Request) -> Program:
     )
 
 
-def _derivatives(root: Node, x: Node, hessian: bool, shift: Shift) -> list[Node]:
+def derivatives(root: Node, x: Node, hessian: bool, shift: Shift) -> list[Node]:
     found = spell_out_softmax([restabilise(pull_back({root: ONE}, [x])[0])], shift)
     if hessian:
         found += spell_out_softmax([restabilise(hessian_diagonal(found[0], x))], shift)
@@ -153,22 +153,3 @@ def lowered_values(
     stable = spell_out_softmax(stabilise(*(typed[node] for node in nodes)), Shift.CONSTANT)
     lowered = lower([without_cancellation(node) for node in stable])
     return [(new, typed[node].shape) for node, new in zip(nodes, lowered, strict=True)]
-
-
-@bounded_depth()
-def readable_derivative(
-    formula: Formula, shapes: Mapping[str, Shape], wrt: str, order: int
-) -> tuple[Node, dict[Node, str]]:
-    """A derivative of the sum (order 0 is the loss itself), and the formula's names for its parts."""
-    typed = specialise(formula, shapes)
-    named = {name: typed[node] for name, node in formula.definitions.items() if node in typed}
-    root, *parts = stabilise(typed[formula.root], *named.values())
-    names = {part: name for name, part in zip(named, parts, strict=True)}
-    if order == 0:
-        return without_cancellation(root), names
-    [plain] = spell_out_softmax([root], Shift.NONE)
-    total = F.sum(F.sum(plain), value=ROWS) if depends_on_batch(plain) and plain.shape.rows else plain
-    derivative = _derivatives(
-        simplify(total), variable(wrt, shapes.get(wrt, SCALAR)), order == 2, Shift.NONE
-    )[-1]
-    return derivative if plain is root else stabilise(derivative)[0], names

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from itertools import count
+from math import pi
 from typing import NamedTuple
 
 from lossdsl.ir import Node, input_names, walk
@@ -20,7 +21,7 @@ INFIX = {
     "times": ("*", PRODUCT),
     "div": ("/", PRODUCT),
 }
-_WORTH_A_NAME = 5  # nodes, in a part that occurs twice
+_WORTH_A_NAME = 5  # nodes saved
 _MOST_LEVELS = 50  # in one line, far below the parser's limit
 
 
@@ -41,6 +42,8 @@ class Printer:
     def number(self, number: float) -> Printed:
         if number != number:
             return Printed(self.bracketed("inf - inf"), ATOM)
+        if number == pi:
+            return Printed(self.name("pi"), ATOM)
         return Printed(repr(number).removesuffix(".0"), SIGNED if number < 0 else ATOM)
 
     def operand(self, printed: Printed, binding: int) -> str:
@@ -61,7 +64,7 @@ class Printer:
     def node(self, node: Node, args: list[Printed]) -> Printed:
         if node.op in INFIX:
             symbol, binding = INFIX[node.op]
-            if "<" in symbol and node.args[0].op == "const":
+            if "<" in symbol and _variety(node.args[0]) < _variety(node.args[1]):
                 symbol, args = symbol.replace("<", ">"), args[::-1]
             return self.infix(symbol, binding, *args)
         match node.op:
@@ -97,6 +100,12 @@ class Printer:
         return [*lines, printed[root].text]
 
 
+def _variety(side: Node) -> tuple[bool, bool]:
+    """The side of a comparison that varies more is written first."""
+    names = input_names(side)
+    return bool(names & {"pred", "label"}), bool(names)
+
+
 def part_names(root: Node, known: Mapping[Node, str]) -> dict[Node, str]:
     """Names for the parts that are `known`, repeated or deep, so that the text is as long as the graph."""
     nodes = walk(root)
@@ -110,7 +119,9 @@ def part_names(root: Node, known: Mapping[Node, str]) -> dict[Node, str]:
         levels[node] = max((levels[arg] + 1 for arg in node.args), default=0)
         if node.args and known.get(node, "pred") not in ("pred", "label", *input_names(root)):
             names[node] = known[node]
-        elif (uses[node] > 1 and size[node] >= _WORTH_A_NAME) or levels[node] > _MOST_LEVELS:
+        elif (size[node] > 3 and (uses[node] - 1) * size[node] >= _WORTH_A_NAME) or levels[
+            node
+        ] > _MOST_LEVELS:
             names[node] = next(fresh)
         if node in names:
             size[node], levels[node] = 1, 0
