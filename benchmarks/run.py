@@ -21,9 +21,7 @@ def draw(kernel_results: list[kernels.Result], training_results: list[training.R
     for elements, marker in zip(kernels.TARGETS, "os^", strict=True):
         found = [result for result in kernel_results if result.elements == elements]
         left.plot([r.ratio for r in found], [r.name for r in found], marker, label=f"{elements:,} elements")
-    left.set(
-        title="value_and_grad", xscale="log", xlabel="times faster than the better of JAX and torch.compile"
-    )
+    left.set(title="value_and_grad", xscale="log", xlabel="times faster than the faster peer")
     left.set_xticks([1, 2, 5, 10, 20], ["1", "2", "5", "10", "20"])
     left.legend(fontsize="small", loc="best")
     names = [f"{result.case.network}\nbatch {result.case.batch_size:,}" for result in training_results]

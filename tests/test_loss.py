@@ -302,7 +302,11 @@ def test_a_harmless_reduction_of_one_output_is_allowed():
         ("mse", {"out": PRED}, "overlaps"),
         ("pred[3]", {}, "no output 3"),
         ("pred[1:5]", {}, "reaches past"),
-        ("pred*[1, 2]", {}, "2 and 3 outputs"),
+        ("pred*[1, 2]", {}, "one for each output"),
+        ("pred*[1, 2]", {"pred": PRED[:, 0]}, "one for each output"),
+        ("pred*pred[0:2]", {}, "2 and 3 outputs"),
+        ("mse", {"label": LABEL + 1j}, "not complex128"),
+        ("mse", {"label": np.array(list("12345"))}, "not text"),
     ],
 )
 def test_bad_input_names_its_cause(formula, arguments, words):

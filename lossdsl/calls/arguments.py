@@ -101,7 +101,7 @@ def checked_shapes(
             f"{leader} must have the shape (rows,) or (rows, outputs), with at least one row; "
             f"it is {sizes.get(leader, 'missing')}"
         )
-    picks = bool(formula.calls("take", "subscript"))
+    picks = formula.picks_outputs
     needed = ["pred", *formula.names, *formula.penalties, *also, WEIGHT]
     shapes = {
         name: _shape(name, sizes[name], leader, sizes[leader], picks) for name in needed if name in sizes

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import empty, ndarray
 
-from lossdsl.calls.arguments import Arguments, Array, Value, check_known, checked_arguments
+from lossdsl.calls.arguments import Arguments, Array, Value, as_value, check_known, checked_arguments
 from lossdsl.calls.chunks import ChunkedCall, chunks_of_rows
 from lossdsl.calls.diagnosis import explain_nan, explain_opposite_infinities
 from lossdsl.errors import InputError, NumericError
@@ -57,6 +57,8 @@ class Plan:
         check_known(formula, set(task.wrt) - formula.penalties.keys())
         if unusable := [name for name in task.wrt if name not in values or name == WEIGHT]:
             raise InputError(f"There is no gradient by '{unusable[0]}', which is not among the call's inputs")
+        for name, value in values.items():
+            as_value(name, value)  # an array's type is part of the call's form, so it is checked only here
         self.formula, self.task, self.mean = formula, task, task.reduction == "mean"
         self.arguments = arguments = checked_arguments(formula, values, task.wrt)
         self.dtype, shapes = dtype or arguments.dtype, arguments.shapes

@@ -45,7 +45,7 @@ def specialise(formula: Formula, shapes: Mapping[str, Shape], *parts: Node) -> d
     typed: dict[Node, Node] = {}
     for node in walk(formula.root, *parts):
         try:
-            typed[node] = _typed(node, [typed[arg] for arg in node.args], shapes)
+            typed[node] = _typed(node, [typed[arg] for arg in node.args], shapes, formula.picks_outputs)
         except FormulaError as error:
             raise FormulaError(error.reason, formula.spans.get(node), error.suggestion) from None
         except InputError as error:
@@ -75,13 +75,15 @@ def depends_on_batch(node: Node) -> bool:
     return (node.op == "sum" and node.value == ROWS) or any(map(depends_on_batch, node.args))
 
 
-def _typed(node: Node, args: list[Node], shapes: Mapping[str, Shape]) -> Node:
+def _typed(node: Node, args: list[Node], shapes: Mapping[str, Shape], picks: bool) -> Node:
     outputs = output_count(shapes)
     match node.op:
         case "input":
             return variable(node.value, shapes.get(node.value, SCALAR))
         case "list" if len(node.value) == 1:
             return const(node.value[0])
+        case "list" | "stack" if not picks and len(node.value or args) != outputs:
+            raise InputError(f"This list has {len(node.value or args)} values, but needs one for each output")
         case "take":
             return F.take(args[0], _index(args[1], args[0].shape.width))
         case "onehot":

@@ -47,6 +47,11 @@ class Formula:
         return [node for node in nodes if node.op not in ("min", "max") or len(node.args) == 1]
 
     @cached_property
+    def picks_outputs(self) -> bool:
+        """Such a formula may hold values of any width: it says how they fit together."""
+        return bool(self.calls("take", "subscript"))
+
+    @cached_property
     def reduces_outputs(self) -> bool:
         """Whether the formula sums, or the like, across the outputs of `pred`."""
         reductions = (

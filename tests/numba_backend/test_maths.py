@@ -167,6 +167,17 @@ class TestTwoArguments:
         errors = errors_of("lgamma_difference(a, b)", exact, x, d, floor=lambda x, d: 2 * abs(d))
         assert_within(errors, 8, x, d)
 
+    @pytest.mark.parametrize("order", [0, 1])
+    def test_polygamma_difference_does_not_cancel(self, order, dtype):
+        def exact(x, d):
+            with mp.workprec(240):
+                return mp.psi(order, x + d) - mp.psi(order, x)
+
+        random = np.random.default_rng(order)
+        x = log_uniform(random, -10, 20, 100).astype(dtype)
+        d = (x * np.r_[log_uniform(random, -20, 8, 70), -log_uniform(random, -20, -1, 30)]).astype(dtype)
+        assert_within(errors_of(f"polygamma_difference({order}, a, b)", exact, x, d), 12, x, d)
+
     def test_lgamma_difference_at_the_edges(self, dtype):
         limits = np.finfo(dtype)
         x = np.array([-2.5, 3, 0, 2, 5, np.nan, 1, 1, limits.tiny, limits.max / 2], dtype)
