@@ -161,8 +161,8 @@ def _draw_row(row: SubFigure, curves: list[Curve], points: Array) -> None:
         axes.set(title=_PANELS[order], xlabel=curves[0].axis.title)
     keys = {name: Line2D([], [], color=colour) for name, colour in colours.items()}
     for curve in curves:
-        for label, style in zip(curve.classes, ("-", "--"), strict=False):
-            keys[label] = Line2D([], [], color="0.3", linestyle=style)
+        for dashed, label in enumerate(curve.classes):
+            keys[label] = Line2D([], [], color="0.3", linestyle="--" if dashed else "-")
     widths = [8 + len(key) for key in keys]
     columns = len(keys) if sum(widths) <= _LEGEND_CHARACTERS else max(1, _LEGEND_CHARACTERS // max(widths))
     row.legend(list(keys.values()), list(keys), loc="outside lower center", ncols=columns)

@@ -11,11 +11,12 @@ from lossdsl.ir import walk
 from lossdsl.library import LIBRARY
 from lossdsl.loss import Loss
 from lossdsl.passes.display import Written
-from lossdsl.passes.readable import readable, readable_text, shapes_to_show
+from lossdsl.passes.readable import IN_LOGS, readable, readable_text, shapes_to_show
 from lossdsl.passes.specialise import stream_names
 from lossdsl.syntax.latex import aligned, expression_latex, name_latex
 from lossdsl.syntax.printing import formula_text
 
+_IN_LOGS = rf"\text{{{IN_LOGS}}}"
 _STEP = r"\operatorname{step}(x) = \frac{1 + \operatorname{sign}(x)}{2}"
 
 
@@ -31,7 +32,8 @@ def as_text(loss: Loss) -> str:
     formula, defaults = loss.parsed, loss.bound_defaults
     has_link = loss.output not in (None, "identity")
     changes = [
-        f"{_one_line(change.before)}  ->  {_one_line(change.after)}\n    prevents {change.prevents}"
+        f"{_one_line(change.before)}  ->  {_one_line(change.after) if change.after else IN_LOGS}"
+        f"\n    prevents {change.prevents}"
         for change in rewrites(loss)
     ]
     sections = {
@@ -55,8 +57,9 @@ def as_latex(loss: Loss) -> str:
         "Stabilised": _equations("L", readable(loss.parsed, shapes, "pred", 0)),
     }
     for number, change in enumerate(rewrites(loss), 1):
-        before, after = (_own_lines(expression_latex(*side), side) for side in (change.before, change.after))
-        lines = [*before[:-1], *after[:-1], f"{before[-1]} = {after[-1]}"]
+        before = _own_lines(expression_latex(*change.before), change.before)
+        after = _own_lines(expression_latex(*change.after), change.after) if change.after else [_IN_LOGS]
+        lines = [*before[:-1], *after[:-1], f"{before[-1]} \\to {after[-1]}"]
         blocks[f"Rewrite {number} prevents {change.prevents}"] = r", \quad ".join(lines)
     for title, name, order in _derivatives(loss):
         power = "^2" * (order - 1)

@@ -68,7 +68,7 @@ class Landscape:
     def start(self, number: int = 0) -> Array:
         """Scores (height, width) in no special place, and between 0 and 1 in case the formula needs that."""
         steps = np.arange(1, 1 + self.height * self.width).reshape(self.height, self.width)
-        return 0.12 + 0.76 * ((steps + 0.37 * number) * 0.6180339887 % 1)
+        return np.asarray(0.12 + 0.76 * ((steps + 0.37 * number) * 0.6180339887 % 1))
 
     def at(self, scores: Array, order: int = 0) -> Sample:
         """For scores (n, height, width): each row's loss (n, height), and `order` derivatives.
@@ -89,7 +89,8 @@ class Landscape:
 
     def totals(self, scores: Array) -> Array:
         """The mean loss for each of `scores`, with inf for what is undefined."""
-        return np.nan_to_num(self.at(scores).value.mean(axis=1), nan=np.inf, posinf=np.inf, neginf=-np.inf)
+        means = self.at(scores).value.mean(axis=1)
+        return np.where(np.isnan(means), np.inf, means)
 
     def _evaluated(self, scores: Array, columns: Any, order: int) -> Sample:
         rows, outputs = len(scores), self.probe.outputs
@@ -120,7 +121,7 @@ class Landscape:
         pred = np.asarray(pred, float)
         match self.link:
             case "exp" | "softmax":
-                return np.log(pred)
+                return np.asarray(np.log(pred))
             case "sigmoid":
                 return np.asarray(np.log(pred) - np.log1p(-pred))
             case "softplus":

@@ -4,7 +4,7 @@ Each part is compared before and after the passes, and both forms are run in flo
 tells them apart.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -69,6 +69,12 @@ def rewrites(loss: Loss) -> list[Rewrite]:
     return found
 
 
+def _cause(result: float, has_overflowed: bool) -> str:
+    if not np.isfinite(result):
+        return "overflow or underflow" if has_overflowed else "a NaN"
+    return "overflow" if has_overflowed else "cancellation"
+
+
 class _Trials:
     """Rows with extreme predictions, and predictions close to their labels, mildest first."""
 
@@ -98,25 +104,19 @@ class _Trials:
         overflows = np.zeros((len(right), 1), bool)
         for step in steps:
             overflows = overflows | np.isinf(step).any(axis=1, keepdims=True)
-        for row, column in self._places(
-            fair & ~(np.abs(wrong - right) <= margin), ~np.isfinite(wrong) | (wrong == 0)
-        ):
-            got = wrong[row, column]
-            kind = (
-                "overflow" if overflows[row, 0] else "cancellation" if np.isfinite(got) else "rounding to 0"
-            )
-            return f"{kind}: float32 would give {numbers(got)} for {numbers(right[row, column])}{self._at(row, naive)}"
-        for row, _ in self._places(fair & overflows, overflows):
-            return f"overflow on the way{self._at(row, naive)}, which makes the gradient NaN"
+        failed = fair & ~(np.abs(wrong - right) <= margin)
+        # The most glaring failure is the one to show.
+        for shown in (failed & ~np.isfinite(wrong), failed & (wrong == 0), failed):
+            for row, column in np.argwhere(shown):
+                got = wrong[row, column]
+                figures = f"{numbers(got)} for {numbers(right[row, column])}"
+                return f"{_cause(got, overflows[row, 0])}: float32 would give {figures}{self._at(row, naive)}"
+        for row, _ in np.argwhere(fair & overflows):
+            return f"overflow on the way{self._at(row, naive)}, which can make the gradient NaN"
         return None
 
     def _values(self, nodes: list[Node], dtype: type[np.floating[Any]]) -> list[Array]:
         return [x.astype(float) for x in evaluate(nodes, self.inputs, len(self.pred), dtype)]
-
-    @staticmethod
-    def _places(failed: Array, glaring: Array) -> Iterator[Array]:
-        yield from np.argwhere(failed & glaring)
-        yield from np.argwhere(failed)
 
     def _at(self, row: int, node: Node) -> str:
         if not node.shape.rows:

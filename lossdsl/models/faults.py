@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lossdsl.analysis.checking.refusal import obstacle, refusal
 from lossdsl.analysis.labels import first_bottomless_row, first_undefined_row
+from lossdsl.analysis.landscape import Landscape
 from lossdsl.analysis.link import falling
 from lossdsl.calls.diagnosis import first_infinite
 from lossdsl.data.table import Array
@@ -26,9 +28,10 @@ class _Fault(NamedTuple):
 @np.errstate(all="ignore")
 def check_labels(loss: Loss, task: Task, rows: Rows) -> None:
     """Raises if some row's label or inputs leave the formula with nothing to minimise."""
-    if list(rows.tables) != ["pred"]:
-        return
     loss = without_link(loss)
+    if list(rows.tables) != ["pred"]:
+        _check_trainable(loss, task, rows)
+        return
     probe = rows.probe(loss, task.outputs)
     row = first_undefined_row(probe, task.link)
     if row is not None:
@@ -37,25 +40,22 @@ def check_labels(loss: Loss, task: Task, rows: Rows) -> None:
         fault = _first_fault(loss, {"pred": pred}, suspects, {}, [np.ones((1, 1))])
         row, _, problem = fault or (0, None, "the loss is not finite")
         raise InputError(f"{_outside(suspects, row, task)}: {problem}, whatever the prediction.")
-    if not loss.is_batch_level:
-        _check_bounded(loss, task, rows)
+    _check_trainable(loss, task, rows)
 
 
-def _check_bounded(loss: Loss, task: Task, rows: Rows) -> None:
+def _check_trainable(loss: Loss, task: Task, rows: Rows) -> None:
     sample = rows.telling()
     probe = sample.probe(loss, task.outputs)
-    falls = falling(probe, task.link)
-    row = first_bottomless_row(probe, task.link, falls)
-    if row is not None:
-        has_two_values = rows.label.shape[1] == 1 and len(np.unique(rows.label)) == 2
-        hint = f" If the two values are classes, set positive to {rows.label.max():g}." * has_two_values
-        raise InputError(f"{_outside(sample, row, task)}: the loss would fall without limit.{hint}")
-    # A penalty may hold the weights back, and a softmax ties the outputs together.
-    if falls.all() and not loss.uses_net_weights and task.link != "softmax":
-        raise InputError(
-            f"With output={task.link}, the loss is unbounded below: training would drive pred away from "
-            "any useful value. Look for a wrong sign or a missing square, or choose another output."
-        )
+    found = obstacle(Landscape(probe, task.link, tuple(rows.tables)))
+    if found is None:
+        return
+    if not found.in_formula and list(rows.tables) == ["pred"]:
+        row = first_bottomless_row(probe, task.link, falling(probe, task.link))
+        if row is not None:
+            has_two_values = rows.label.shape[1] == 1 and len(np.unique(rows.label)) == 2
+            hint = f" If the two values are classes, set positive to {rows.label.max():g}." * has_two_values
+            raise InputError(f"{_outside(sample, row, task)}: the loss would fall without limit.{hint}")
+    raise refusal(found.finding)
 
 
 def explain_not_finite(

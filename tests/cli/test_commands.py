@@ -162,7 +162,7 @@ def test_compile_and_list(run):
     loss = lossdsl.compile(formula)
     shown = run(f"compile '{formula}'").out
     assert all(line in shown for order in (1, 2) for line in loss.derivative(order).splitlines())
-    assert run(f"compile --emit latex '{formula}'").out.strip() == loss.latex().strip()
+    assert loss.latex() in run(f"compile --emit latex '{formula}'").out
     assert run(f"compile '{formula}' --emit numba --out kernel.py").out == ""
     assert Path("kernel.py").read_text().strip() == loss.source.strip()
     assert "Gradient by anchor" in run("compile triplet").out

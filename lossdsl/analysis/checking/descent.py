@@ -82,7 +82,7 @@ def distant_falls(landscape: Landscape, start: int = 0) -> Iterator[Fall]:
 
     ends = landscape.at(np.concatenate([path(index, ladder[-2:]) for index in range(len(ways))])).value
     near, far = ends[::2], ends[1::2]
-    for index in np.flatnonzero(~((far >= near) & (far > -inf)).all(axis=1)):
+    for index in np.flatnonzero(~((far >= near) & (far > -inf)).all(axis=1)).tolist():
         scores = path(index, ladder)
         values = landscape.at(scores).value
         suspects = np.flatnonzero(np.fmin.reduce(values[3:]) < np.fmin.reduce(values[:2]))

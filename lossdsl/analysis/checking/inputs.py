@@ -48,7 +48,9 @@ def subject_of(loss: Loss, outputs: int | None = None, trial: int = 0) -> Subjec
     formula = loss.parsed
     given = {name: np.array([x] if isinstance(x, list) else x, float) for name, x in loss.defaults.items()}
     given = {name: x for name, x in given.items() if name in formula.names and name not in ("pred", "label")}
-    constants = {name: x for name, x in given.items() if not x.ndim or (x.ndim > 1 and len(x) == 1)}
+    constants: dict[str, Any] = {
+        name: x for name, x in given.items() if not x.ndim or (x.ndim > 1 and len(x) == 1)
+    }
     constants = {name: x.item() if x.size == 1 else x.reshape(1, -1) for name, x in constants.items()}
     columns = _telling({name: x.reshape(len(x), -1) for name, x in given.items() if name not in constants})
     streams = stream_names(formula, given) or ("pred",)

@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from lossdsl.analysis.checking import check, kinds
+from lossdsl.analysis.checking import check
 from lossdsl.analysis.checking.descent import Fall, distant_falls, fall_finding, proved_lower_bound
 from lossdsl.analysis.checking.report import Finding
 from lossdsl.analysis.landscape import Landscape
-from lossdsl.analysis.probe import NEUTRAL, Array
+from lossdsl.analysis.probe import NEUTRAL
 from lossdsl.errors import InputError, LossError
 from lossdsl.ir import Shape
 from lossdsl.syntax import Formula
@@ -17,22 +18,27 @@ from lossdsl.syntax import Formula
 _MOST_CELLS = 1 << 12
 
 
-@np.errstate(all="ignore")
-def refuse_untrainable(landscape: Landscape) -> None:
-    """Raises if the loss has no gradient, or falls without limit on these few telling rows."""
-    if landscape.height * landscape.width > _MOST_CELLS:
-        landscape = landscape.take(np.arange(min(landscape.height, max(2, _MOST_CELLS // landscape.width))))
-    # A penalty on the weights can hold back a loss that would fall.
-    may_fall = not landscape.probe.loss.uses_net_weights and not _is_bounded(
-        landscape.formula, tuple(landscape.shapes.items())
-    )
-    fault = _silence(landscape) or (_fall(landscape) if may_fall else None)
-    if fault:
-        raise refusal(fault)
+class Obstacle(NamedTuple):
+    """`in_formula` is false if the loss is sound for the labels that it is meant for."""
+
+    finding: Finding
+    in_formula: bool
 
 
 def refusal(fault: Finding) -> InputError:
     return InputError(f"This loss can't be trained ({fault.code}). {fault.message}")
+
+
+@np.errstate(all="ignore")
+def obstacle(landscape: Landscape) -> Obstacle | None:
+    """Why the loss can't be trained on these few telling rows: it has no gradient, or falls without limit."""
+    if landscape.height * landscape.width > _MOST_CELLS:
+        landscape = landscape.take(np.arange(min(landscape.height, max(2, _MOST_CELLS // landscape.width))))
+    if silence := _silence(landscape):
+        return Obstacle(silence, True)
+    is_bounded = _is_bounded(landscape.formula, tuple(landscape.shapes.items()))
+    # A penalty on the weights can hold back a loss that would fall.
+    return None if is_bounded or landscape.probe.loss.uses_net_weights else _fall(landscape)
 
 
 @lru_cache(maxsize=256)
@@ -40,7 +46,7 @@ def _is_bounded(formula: Formula, shapes: tuple[tuple[str, Shape], ...]) -> bool
     return proved_lower_bound(formula, dict(shapes)) is not None
 
 
-def _reported(landscape: Landscape, code: str, labels: Array | None = None) -> Finding | None:
+def _reported(landscape: Landscape, code: str) -> Finding | None:
     """What `check` says of the same loss. It is slower, so it is asked only about a suspect."""
     probe = landscape.probe
     inputs = {name: x for name, x in {**probe.constants, **probe.columns}.items() if name != "label"}
@@ -48,7 +54,7 @@ def _reported(landscape: Landscape, code: str, labels: Array | None = None) -> F
         inputs |= {name: np.tile(inputs[name], (2, 1)) for name in probe.columns if name != "label"}
     output = landscape.link if landscape.streams == ("pred",) else None
     try:
-        report = check(probe.loss, output, labels, probe.outputs, inputs)
+        report = check(probe.loss, output, None, probe.outputs, inputs)
     except LossError:
         return None
     return next((finding for finding in report.faults if finding.code == code), None)
@@ -59,30 +65,20 @@ def _silence(landscape: Landscape) -> Finding | None:
     scores = np.stack([landscape.start(), -3 * landscape.start(1)])
     if not (np.abs(landscape.at(scores, 1).gradient) < 1e-13).all() or landscape.probe.loss.learned:
         return None
-    return _reported(landscape, "no-gradient", None)
+    return _reported(landscape, "no-gradient")
 
 
-def _fall(landscape: Landscape) -> Finding | None:
+def _fall(landscape: Landscape) -> Obstacle | None:
     fall = next((fall for fall in distant_falls(landscape) if _is_robust(landscape, fall)), None)
     if fall is None and not _has_pole_at_label(landscape):
         return None
-    general = _reported(landscape, "unbounded-below")
-    if general and (fall is None or _fits(general, landscape)):
-        return general
+    if general := _reported(landscape, "unbounded-below"):
+        return Obstacle(general, True)
     # A few rows are no fair sample of a batch, so there the formula itself must be at fault.
-    if fall is None or (landscape.is_batch_level and not general):
+    if fall is None or landscape.is_batch_level:
         return None
-    own = fall_finding(landscape, fall)
-    return replace(own, fix=general.fix if general else "Check that the labels and inputs are in its range.")
-
-
-def _fits(finding: Finding, landscape: Landscape) -> bool:
-    """Whether a finding's example could be one of these rows."""
-    label = landscape.probe.columns.get("label")
-    if label is None or "label" not in finding.example or landscape.probe.loss.indexes_by_label:
-        return True
-    kind = kinds.kind_of(label)
-    return kind not in (kinds.BINARY, kinds.SIGNS) or bool(np.isin(finding.example["label"], label).all())
+    fix = "Check that the labels, the inputs and the output are those that the formula is meant for."
+    return Obstacle(replace(fall_finding(landscape, fall), fix=fix), False)
 
 
 def _is_robust(landscape: Landscape, fall: Fall) -> bool:

@@ -201,7 +201,8 @@ def _break_in(profile: Profile, order: int) -> tuple[float, float, float] | None
     def unexplained(points: Array, sample: Sample) -> Array:
         steepest = np.maximum(np.abs(sample[order + 1][:-1]), np.abs(sample[order + 1][1:]))
         change, size = np.abs(np.diff(sample[order])), np.abs(sample[order])
-        return np.nan_to_num((change - 1.2 * steepest * np.diff(points)) / (size[:-1] + size[1:]), nan=-1)
+        excess: Array = (change - 1.2 * steepest * np.diff(points)) / (size[:-1] + size[1:])
+        return np.nan_to_num(excess, nan=-1)
 
     def most_abrupt(points: Array) -> int:
         return int(unexplained(points, line.at(points, 2)).argmax())
