@@ -246,7 +246,7 @@ CLASSES = {
     "InfoNCE": likelihood("-log(exp(pred[0]/t)/sum(exp(pred/t)))", pred=SCORES, t=0.07),
     "log of the sum": likelihood("log(sum(exp(pred))) - pred[label]", pred=SCORES, label=[0, 2]),
     "shifted by hand": likelihood(
-        "e = exp(pred - max(pred)); -log(e[label]/sum(e))", pred=SCORES[1:], label=[0, 2]
+        "e = exp(pred - max(pred)); -log(e[label]/sum(e))", pred=SCORES, label=[0, 2]
     ),
     "true class by a sum": likelihood("-log(sum(label*softmax(pred)))", pred=SCORES, label=ONE_HOT),
     "focal by index": likelihood(

@@ -57,6 +57,8 @@ class Plan:
         check_known(formula, set(task.wrt) - formula.penalties.keys())
         if unusable := [name for name in task.wrt if name not in values or name == WEIGHT]:
             raise InputError(f"There is no gradient by '{unusable[0]}', which is not among the call's inputs")
+        if len(set(task.wrt)) < len(task.wrt):
+            raise InputError(f"wrt names an input twice: {task.wrt}")
         for name, value in values.items():
             as_value(name, value)  # an array's type is part of the call's form, so it is checked only here
         self.formula, self.task, self.mean = formula, task, task.reduction == "mean"

@@ -6,16 +6,30 @@ curvature of (q*relu(r) + relu(-r))^2: it is taken on each side, and averaged.
 
 from collections import Counter
 
-from lossdsl.functions import MIXING
-from lossdsl.ir import F, Node, substitute, walk
-from lossdsl.passes.algebra import coefficient
+from lossdsl.functions import FUNCTIONS, MIXING
+from lossdsl.ir import ONE, F, Node, substitute, walk
+from lossdsl.passes.algebra import factors
+from lossdsl.passes.cancellation import without_cancellation
 from lossdsl.passes.facts import constant_exponent
 from lossdsl.passes.simplify import simplify
 
 
+def _scale_and_kink(x: Node) -> tuple[Node, Node]:
+    """Two factors with the sign of x between them. So r/c, tanh(r) and -r all have the kink r."""
+    scale, x = ONE, without_cancellation(x)
+    while True:
+        varying = [factor for factor in factors(x) if factor.shape.rows]
+        if x.op == "mul" and len(varying) == 1:
+            scale, x = Node("mul", scale, *(f for f in x.args if not f.shape.rows)), varying[0]
+        elif FUNCTIONS[x.op].keeps_sign:
+            x = x.args[0]
+        else:
+            return scale, x
+
+
 def averaged_at_kinks(derivative: Node) -> Node:
     nodes = walk(derivative, skip=lambda node: node.op in MIXING)
-    slopes = {node: coefficient(node.args[0]) for node in nodes if node.op in ("side", "step")}
+    slopes = {node: _scale_and_kink(node.args[0]) for node in nodes if node.op in ("side", "step")}
     kinks: dict[Node, frozenset[Node]] = {}
     repeated: set[Node] = set()
     for node in nodes if slopes else ():
@@ -30,12 +44,11 @@ def averaged_at_kinks(derivative: Node) -> Node:
 
     def from_side(above: bool) -> Node:
         one_sided = {}
-        for node, (number, kink) in slopes.items():
+        for node, (scale, kink) in slopes.items():
             if kink in repeated:
-                values = (1, -1 if node.op == "side" else 0)
-                one_sided[node] = F.where(
-                    kink >= 0 if above else kink > 0, *values[:: 1 if number > 0 else -1]
-                )
+                sides = (F.sign(scale), -F.sign(scale))
+                values = sides if node.op == "side" else ((1 + side) / 2 for side in sides)
+                one_sided[node] = F.where(kink >= 0 if above else kink > 0, *values)
         return substitute(derivative, one_sided)
 
     return simplify((from_side(True) + from_side(False)) / 2)

@@ -27,16 +27,12 @@ def emit_program(program: Program, scope: Scope, arrays: Mapping[Result, str]) -
             node for node, after in ready_after.items() if node.value == ROWS and after == number + 1
         ]
         totals |= _pass(scope, reductions, {result: arrays[result] for result in by_row if number == last})
-    once: list[str] = []
+    loss = [f"share * {totals[loss_sum]}"] if loss_sum in totals else []
     goals = [_storing(scope, result, arrays[result]) for result in program.results if not result.shape.rows]
     if program.once is not ZERO:
-        goals.append(Goal(program.once, 1, lambda value, mask: once.append(f"lane_max({value})")))
+        goals.append(Goal(program.once, 1, lambda value, mask: loss.append(f"lane_max({value})")))
     scope.reach(goals)
-    return " + ".join(
-        [f"share * {totals[loss_sum]}"] * (loss_sum in totals) + once
-        if loss_sum in totals
-        else once or ["0.0"]
-    )
+    return " + ".join(loss) or "0.0"
 
 
 def _storing(scope: Scope, result: Result, array: str, buffer: str | None = None) -> Goal:
