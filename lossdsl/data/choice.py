@@ -1,7 +1,7 @@
 """Decides from the training rows what kind of feature each column is, if any."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -54,8 +54,8 @@ def lookalike_notes(table: Table, name: str) -> list[str]:
     if isinstance(column, np.ndarray) or len(column.values) > 10 * _MOST_CATEGORIES:
         return []
     spellings: dict[str, list[str]] = defaultdict(list)
-    for index in np.argsort(-column.counts, kind="stable"):
-        value = column.values[int(index)]
+    values = column.values.to_list()
+    for value in map(values.__getitem__, np.argsort(-column.counts, kind="stable")):
         if value is not None and value not in spellings[folded(value)]:
             spellings[folded(value)].append(value)
     return [
@@ -116,27 +116,32 @@ def _date(training: Table, name: str, form: str, tell: Tell) -> DateFeature:
 
 def _category(training: Table, name: str, limit: int, tell: Tell) -> CategoryFeature:
     column = training.text_column(name)
-    tally = column.values.to_frame("value").with_columns(count=column.counts).group_by("value").sum()
-    has_missing = tally["value"].has_nulls()
-    tally = tally.drop_nulls().sort("count", "value", descending=[True, False])
-    distinct, filled = tally.height, int(tally["count"].sum())
+    has_missing = column.values.has_nulls()
+    distinct = column.values.n_unique() - has_missing
     if distinct + has_missing < 2:
         raise _SetAside("it is the same in every training row" if distinct else "it is empty")
-    kept = tally if distinct <= limit else tally.filter(tally["count"] > 1).head(limit - 1)
-    mostly_distinct = distinct >= _ROWS_TO_TELL_AN_ID and distinct > 0.8 * filled
-    if (mostly_distinct or kept["count"].sum() < 0.05 * filled) and name not in training.wanted:
-        raise _SetAside(
-            f"with {distinct:,} values in {counted(filled, 'row')} it looks like an ID or free text"
-        )
-    if kept.height < distinct:
-        tell(
-            f"Column {quoted(name)} has {distinct:,} categories; past the top {kept.height} they are pooled."
-        )
-    if column.is_codes() and not column.categorical:
+    filled = int(column.counts[column.values.is_not_null().to_numpy()].sum())
+    looks_like_id = _SetAside(
+        f"with {distinct:,} values in {counted(filled, 'row')} it looks like an ID or free text. "
+        "To use it, name it in --keep"
+    )
+    if distinct >= _ROWS_TO_TELL_AN_ID and distinct > 0.8 * filled and name not in training.wanted:
+        raise looks_like_id
+    tally: Counter[str] = Counter()
+    for value, count in zip(column.values, column.counts.tolist(), strict=True):
+        if value is not None:
+            tally[value] += count
+    kept = sorted(tally)
+    if distinct > limit:
+        kept = sorted((value for value in kept if tally[value] > 1), key=tally.__getitem__, reverse=True)
+        kept = sorted(kept[: limit - 1])
+        if sum(tally[value] for value in kept) < 0.05 * filled and name not in training.wanted:
+            raise looks_like_id
+        tell(f"Column {quoted(name)} has {distinct:,} categories; past the top {len(kept)} they are pooled.")
+    if column.has_figures and column.is_codes():
         tell(
             f"Column {quoted(name)} holds codes with leading zeros or very many digits, taken as categories."
         )
     for note in lookalike_notes(training, name):
         tell(note)
-    categories = sorted(kept["value"].to_list()) + [None] * has_missing
-    return CategoryFeature(name, categories, pools_rare=kept.height < distinct)
+    return CategoryFeature(name, [*kept, *[None] * has_missing], pools_rare=len(kept) < distinct)

@@ -79,12 +79,12 @@ def _is_from(library: str, data: object, class_name: str) -> bool:
 
 
 def _from_pandas(series: Any) -> Column:
-    if series.dtype.name == "category":
+    categorical = series.dtype.name == "category"
+    if categorical or sys.modules["pandas"].api.types.infer_dtype(series) == "string":
         from lossdsl.data.text import TextColumn
 
-        # Code -1, which means missing, picks the None at the end.
-        texts = [*map(_as_text, series.cat.categories), None]
-        return TextColumn.from_objects(texts, categorical=True)[series.cat.codes.to_numpy()]
+        codes, distinct = sys.modules["pandas"].factorize(series.array)
+        return TextColumn.from_codes(map(_as_text, distinct.tolist()), codes, categorical)
     if getattr(series.dtype, "tz", None) is not None:
         series = series.dt.tz_localize(None)
     if isinstance(series.dtype, np.dtype) and series.dtype.kind != "O":

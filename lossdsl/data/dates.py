@@ -31,18 +31,19 @@ _MOMENT = f"^(?<day>{_DAY})(?:(?:T|,? ){_TIME} ?(?:Z|UTC|[+-][0-9]{{2}}(?::?[0-9
 
 def date_formats(column: TextColumn) -> list[str]:
     """The formats that fit the column best: none if it isn't dates, two if day and month could swap."""
-    parts = _parts(column)
-    if column.categorical or not column.mostly(parts["day"].is_not_null().to_numpy()):
+    if not column.has_figures:
         return []
-    readings = {form: _days(parts, form) for form in _FORMATS}
-    best = max(readings, key=lambda form: readings[form].count())
+    parts = _parts(column)
+    if not column.mostly(parts["day"].is_not_null().to_numpy()):
+        return []
+    readings = parts.select(_day(form).alias(form) for form in _FORMATS)
+    counts = {days.name: len(days) - days.null_count() for days in readings}
+    best = max(counts, key=counts.__getitem__)
     if not column.mostly(readings[best].is_not_null().to_numpy()):
         return []
-    if best == "%Y-%m" and readings[best].count() < parts["day"].count():
+    if best == "%Y-%m" and counts[best] < parts["day"].count():
         return []  # Seasons, such as 2012-13.
-    if best in _UNAMBIGUOUS:
-        return [best]
-    return [form for form, days in readings.items() if days.count() == readings[best].count()]
+    return [best] if best in _UNAMBIGUOUS else [form for form in counts if counts[form] == counts[best]]
 
 
 def read_dates(column: TextColumn, form: str) -> Array:
@@ -73,7 +74,10 @@ def _days(parts: pl.DataFrame, form: str) -> pl.Series:
     )
     half = pl.col("half").str.to_lowercase()
     hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "pm"))
+    return parts.select(_day(form) + (hour * 3600 + minute * 60 + second) / 86400).to_series()
+
+
+def _day(form: str) -> pl.Expr:
     date = pl.col("day").str.to_date(form, strict=False)
     # %Y would take the 24 of 1/2/24 as a year in the first century.
-    days = pl.when(date.dt.year() >= 1000).then(date.cast(pl.Float64))
-    return parts.select(days + (hour * 3600 + minute * 60 + second) / 86400).to_series()
+    return pl.when(date.dt.year() >= 1000).then(date.cast(pl.Float64))

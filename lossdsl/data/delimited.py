@@ -5,7 +5,7 @@ import io
 import re
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 
@@ -20,6 +20,7 @@ from lossdsl.files import as_utf8
 
 # In order of preference: a comma is the likeliest to turn up inside cells.
 _SEPARATORS = "\t;|,"
+_BLOCK_BYTES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -104,10 +105,13 @@ def _find_layout(content: bytes, source: str, notes: list[str]) -> _Layout:
 
 
 def _scan(content: bytes, layout: _Layout, options: ReadOptions, skip_lines: int = 0) -> Cells:
-    schema = {str(position): pl.String for position in range(len(layout.header))}
-    body = pl.scan_csv(
-        content, has_header=False, separator=layout.separator, skip_lines=skip_lines, schema=schema
-    )
+    def body(floats: Collection[str]) -> pl.LazyFrame:
+        keys = map(str, range(len(layout.header)))
+        schema = {key: pl.Float64 if key in floats else pl.String for key in keys}
+        return pl.scan_csv(
+            content, has_header=False, separator=layout.separator, skip_lines=skip_lines, schema=schema
+        )
+
     return read_cells(body, layout.header, options, usual_decimal="." if layout.separator == "," else None)
 
 
@@ -128,16 +132,24 @@ def _read_regular(content: bytes, layout: _Layout, options: ReadOptions) -> tupl
     except pl.exceptions.PolarsError:
         return None
     columns, height = cells.columns, len(cells.per_row)
-    lines = content.count(b"\n", start) + (not content.endswith(b"\n"))
-    rows = content.count(b"\n", start, stop) + 1
+    rows = _count(content, "\n", start, stop) + 1
+    lines = rows - 1 + content.count(b"\n", stop) + (not content.endswith(b"\n"))
     quoted_separators = sum(
         int(column.spellings.str.count_matches(layout.separator, literal=True).to_numpy() @ column.counts)
         for column in columns
         if not isinstance(column, np.ndarray)
     )
-    if height != lines or content.count(separator, start) - quoted_separators != rows * (len(columns) - 1):
+    separators = _count(content, layout.separator, start, stop) - quoted_separators
+    if height != lines or separators != rows * (len(columns) - 1):
         return None
     return cells, range(layout.header_lines + 1, layout.header_lines + 1 + height)
+
+
+def _count(content: bytes, character: str, start: int, stop: int) -> int:
+    """As `bytes.count`, which is several times slower."""
+    codes = np.frombuffer(content, np.uint8)[start:stop]
+    blocks = (codes[offset : offset + _BLOCK_BYTES] for offset in range(0, len(codes), _BLOCK_BYTES))
+    return sum(int(np.count_nonzero(block == ord(character))) for block in blocks)
 
 
 def _read_irregular(

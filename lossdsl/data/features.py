@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
@@ -111,7 +111,7 @@ FEATURE_KINDS: dict[str, type[Feature]] = {
 
 
 def match_categories(
-    values: Iterable[str | None], known: Iterable[str | None], loosely: bool = True
+    values: Sequence[str | None], known: Iterable[str | None], loosely: bool = True
 ) -> Array:
     """Each value's index in `known`, or -1.
 
@@ -126,6 +126,8 @@ def match_categories(
             return folded(text) if loosely else text
 
     exact = {name: index for index, name in enumerate(known)}
+    if all(value in exact for value in values):
+        return np.array([exact[value] for value in values], np.int32)
     alike = defaultdict(list)
     for name, index in exact.items():
         if name is not None:

@@ -4,25 +4,10 @@ import re
 
 import polars as pl
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", r"\N")
+MISSING = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", r"\N"}
 # These could be a category's name, so they mean "missing" only among numbers and dates.
-MISSING_NUMBER = (
-    *MISSING,
-    "na",
-    "Na",
-    "n.a.",
-    "N.A.",
-    "NAN",
-    "Null",
-    "None",
-    "none",
-    "-",
-    "--",
-    "–",
-    "—",
-    "?",
-    ".",
-)
+_NO_NUMBER = {"na", "Na", "n.a.", "N.A.", "NAN", "Null", "None", "none", "-", "--", "–", "—", "?", "."}
+MISSING_NUMBER = MISSING | _NO_NUMBER
 CURRENCY = "[$€£¥₹]"
 # Digits that a number would not keep: 007, or more than a float holds.
 CODE = "^(0[0-9]+|[0-9]{16,})$"
@@ -71,4 +56,4 @@ def plain_numbers(text: pl.Expr, decimal: str | None) -> pl.Expr:
     if decimal == ",":
         digits = digits.str.replace(",", ".", literal=True)
     number = pl.when(~text.str.contains(CODE)).then(digits.cast(pl.Float64, strict=False))
-    return pl.when(~text.is_in(MISSING)).then(number.fill_null(float("nan")))
+    return pl.when(~text.is_in(sorted(MISSING))).then(number.fill_null(float("nan")))

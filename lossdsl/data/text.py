@@ -1,6 +1,11 @@
-"""A column of text, held as its distinct spellings so that each is examined once."""
+"""A column of text, held as its distinct spellings so that each is examined once.
 
-from collections.abc import Sequence
+A polars expression has a fixed cost that dwarfs a few spellings, so columns of words never meet one.
+"""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,7 +15,11 @@ import polars as pl
 from lossdsl.data.numerals import CODE, CURRENCY, MISSING, MISSING_NUMBER, evident_decimal_mark, read_numerals
 from lossdsl.data.table import FORMULA_START, Array, CellError, counted, quoted
 
-_PADDING = r"[\s\x00\x1a\u200b\ufeff]+"
+_PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\x1a\u200b\ufeff"
+_GUARDED = re.compile(f"'{FORMULA_START}")
+# How any number, amount, code or date starts.
+_FIGURE = re.compile(r"[\W_]*(\d|(?i:inf|infinity)\W*$)|[A-Za-z]{3,9} \d\d?,? \d{4}")
+_TRUTH = {"false": 0.0, "true": 1.0}
 _NUMBER_WITH_UNIT = r"^[+-]?[0-9][0-9.,]* ?([^0-9\s.,:/+-][^0-9]{0,11})$"
 _MANY_DISTINCT = 10
 
@@ -28,15 +37,19 @@ class TextColumn:
 
     @classmethod
     def from_series(cls, series: pl.Series, categorical: bool = False) -> "TextColumn":
-        series = series.fill_null("")
+        series = series.fill_null("") if series.has_nulls() else series
         spellings = series.unique(maintain_order=True)
-        indices = pl.int_range(len(spellings), dtype=pl.Int32, eager=True)
-        codes = series.replace_strict(spellings, indices, return_dtype=pl.Int32).cast(pl.Int32)
-        return cls(spellings, codes.to_numpy(), categorical)
+        return cls(spellings, series.cast(pl.Enum(spellings)).to_physical().to_numpy(), categorical)
 
     @classmethod
     def from_objects(cls, texts: Sequence[str | None], categorical: bool = False) -> "TextColumn":
-        return cls.from_series(pl.Series(texts, dtype=pl.String), categorical)
+        return cls.from_series(pl.Series([text or "" for text in texts], dtype=pl.String), categorical)
+
+    @classmethod
+    def from_codes(cls, texts: Iterable[str | None], codes: Array, categorical: bool) -> "TextColumn":
+        """`codes` index into `texts`, and -1 means missing."""
+        spellings = pl.Series([*(text or "" for text in texts), ""], dtype=pl.String)
+        return cls(spellings, np.where(codes < 0, len(spellings) - 1, codes), categorical)[:]
 
     @classmethod
     def from_array(cls, values: Array) -> "TextColumn":
@@ -52,15 +65,15 @@ class TextColumn:
     def __getitem__(self, rows: Array | slice) -> "TextColumn":
         codes = self.codes[rows]
         used = np.bincount(codes, minlength=len(self.spellings)) > 0
+        if used.all():
+            return replace(self, codes=codes)
         renumbered = (np.cumsum(used) - 1).astype(np.int32)
-        return replace(self, spellings=self.spellings.filter(used), codes=renumbered[codes])
+        return replace(self, spellings=self.spellings.filter(pl.Series(used)), codes=renumbered[codes])
 
     @cached_property
     def values(self) -> pl.Series:
         """What each spelling means: trimmed, with accents composed, and null if missing."""
-        text = self.spellings.str.normalize("NFC").str.replace_all(f"^{_PADDING}|{_PADDING}$", "")
-        text = text.str.replace(f"^'({FORMULA_START})", "${1}")
-        return text.set(text.is_in(MISSING), None)
+        return pl.Series(map(_meaning, self.spellings), dtype=pl.String)
 
     @cached_property
     def counts(self) -> Array:
@@ -69,7 +82,12 @@ class TextColumn:
     @cached_property
     def filled(self) -> Array:
         """Which spellings would not count as missing among numbers or dates."""
-        return _mask(~self.values.is_in(MISSING_NUMBER))
+        return self._where(lambda value: value not in MISSING_NUMBER)
+
+    @cached_property
+    def has_figures(self) -> bool:
+        """Whether it could be numbers or dates: a quick test that most categories fail."""
+        return not self.categorical and self.mostly(self._where(_FIGURE.match))
 
     def first_row(self, spellings: Array) -> int:
         """The first row that holds one of the spellings in this mask."""
@@ -91,18 +109,19 @@ class TextColumn:
         )
 
     def is_boolean(self) -> bool:
-        return bool(self.filled.any() and _mask(self._truth.is_not_null())[self.filled].all())
+        filled = (value for value in self.values if value is not None and value not in MISSING_NUMBER)
+        return all(value.lower() in _TRUTH for value in filled) and bool(self.filled.any())
 
     def is_numeric(self) -> bool:
         """Whether the column is meant as numbers, even if `numbers` will refuse some cells."""
-        if self.categorical:
+        if not self.has_figures:
             return False
         numerals = _mask(self._readings["."].is_not_null() | self._readings[","].is_not_null())
         return (self.mostly(numerals) and not self.is_codes()) or self._unit is not None
 
     def is_codes(self) -> bool:
         """Whether its digits are names such as 007, and not numbers of which a stray one has a leading 0."""
-        codes = _mask(self.values.str.contains(CODE))
+        codes = self._where(re.compile(CODE).match)
         if not codes.any() or self.values.str.contains("[.,]").any():
             return False
         one_width = self.values.filter(self.filled).str.len_chars().n_unique() == 1
@@ -110,7 +129,7 @@ class TextColumn:
 
     def numbers(self) -> Array:
         if self.is_boolean():
-            by_spelling = self._truth
+            by_spelling = pl.Series([_TRUTH.get(str(value).lower()) for value in self.values])
         else:
             by_spelling = self._readings[self._decimal_mark()]
             self._refuse_text(self.filled & _mask(by_spelling.is_null()))
@@ -118,14 +137,13 @@ class TextColumn:
         numbers: Array = by_spelling.to_numpy()[self.codes]
         return numbers
 
+    def _where(self, test: Callable[[str], object]) -> Array:
+        """A mask of the spellings that aren't missing and pass the test."""
+        return np.fromiter((value is not None and bool(test(value)) for value in self.values), bool)
+
     @cached_property
     def _readings(self) -> pl.DataFrame:
         return read_numerals(self.values)
-
-    @cached_property
-    def _truth(self) -> pl.Series:
-        meanings = {"false": 0.0, "true": 1.0}
-        return self.values.str.to_lowercase().replace_strict(meanings, default=None, return_dtype=pl.Float64)
 
     @cached_property
     def _unit(self) -> str | None:
@@ -178,5 +196,10 @@ class TextColumn:
             )
 
 
+def _meaning(spelling: str) -> str | None:
+    text = unicodedata.normalize("NFC", spelling).strip(_PADDING)
+    return None if text in MISSING else text[1:] if _GUARDED.match(text) else text
+
+
 def _mask(condition: pl.Series) -> Array:
-    return condition.fill_null(False).to_numpy()
+    return (condition.fill_null(False) if condition.has_nulls() else condition).to_numpy()

@@ -35,7 +35,7 @@ def read_workbook(content: bytes, options: ReadOptions) -> Table:
         raise InputError(f"Sheet {quoted(sheet.name)} of {options.source} is empty.")
     index = find_header(head, [f"{options.source}, row {number}" for number in range(1, len(head) + 1)])
     # Number cells have been spelt with a point, whatever the text cells use.
-    body = read_cells(cells[index + 1 :].lazy(), head[index], replace(options, decimal=None), ".")
+    body = read_cells(lambda _: cells[index + 1 :].lazy(), head[index], replace(options, decimal=None), ".")
     table = make_table(body, head[index], options.source, range(index + 2, cells.height + 1), "row")
     notes = []
     if len(book.sheet_names) > 1 and options.sheet is None:

@@ -300,3 +300,22 @@ def test_the_example_files_read_as_polars_reads_them():
         table = read_table(path)
         for series in pl.read_csv(path, infer_schema_length=None):
             np.testing.assert_array_equal(table.labels(series.name), series.to_numpy())
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [("NA", None), ("nan", None), ("", None), (" 2.5 ", 2.5), ('"1,234.5"', 1234.5), ("-", None)],
+)
+def test_an_untidy_cell_far_below_plain_ones_is_read(read, cell, value):
+    table = read("a,b\n" + "1.5,x\n" * 300 + f"{cell},y\n0.25,x\n")
+    assert content(table) == {"a": [1.5] * 300 + [value, 0.25], "b": ["x"] * 300 + ["y", "x"]}
+
+
+def test_a_bad_cell_far_below_plain_ones_is_named(read):
+    with pytest.raises(InputError, match=r"line 302, column 'a': '1\.5x' is not a number"):
+        read("a,b\n" + "1.5,x\n" * 300 + "1.5x,y\n").numbers("a")
+
+
+def test_codes_far_below_whole_numbers_keep_their_zeros(read):
+    table = read("zip,b\n" + "90210,1.5\n" * 300 + "02134,2.5\n")
+    assert table.labels("zip").tolist() == ["90210"] * 300 + ["02134"]
