@@ -48,7 +48,7 @@ def test_functions_are_accurate(library, dtype):
         for name, got, exact, *moved in zip(PRIMITIVES, found, right, *nudged, strict=True):
             assert got.dtype == dtype
             scale = np.abs(exact) + (
-                0 if FUNCTIONS[name].jumps else sum(np.abs(z - exact) for z in moved) / 1e-9
+                0 if FUNCTIONS[name].jumps else np.nansum(np.abs(moved - exact), axis=0) / 1e-9
             )
             close = np.abs(got - exact) <= 32 * (limits.eps * scale + limits.tiny)
             close |= (got == exact.astype(dtype)) | (np.isnan(got) & np.isnan(exact))

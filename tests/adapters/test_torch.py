@@ -42,6 +42,15 @@ def test_it_compiles_as_one_graph():
     assert gradient.tolist() == [-0.5, -0.25, 0.5, 0]
 
 
+def test_compiled_functions_keep_their_digits_near_zero():
+    if not shutil.which("g++"):
+        pytest.skip("torch.compile needs a C++ compiler")
+    loss = lossdsl.compile("(exp(pred) - 1)*atanh(pred)*erf(pred)*log(cosh(pred))*tanh(pred)/pred^6")
+    pred = torch.logspace(-5, -1, 64)
+    found = torch.compile(loss.to_torch(), fullgraph=True)(pred, reduction="none")
+    np.testing.assert_allclose(found, loss.trace(pred.double())["loss"], rtol=2e-6)
+
+
 def test_new_batch_sizes_and_numbers_need_no_further_graphs():
     torch.compiler.reset()
     loss = lossdsl.compile("w*scale*bce()", "sigmoid", w=[1, 3]).to_torch()

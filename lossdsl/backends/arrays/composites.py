@@ -43,9 +43,13 @@ def _elementary() -> dict[str, str]:
         # The quotient undoes the rounding of 1 + x. The max keeps a compiler from cancelling the ones.
         "log1p": "u = max(1 + x, -1); where(u == 1 or u == inf, x, log(u)*(x/(u - 1)))",
         "logcosh": f"""
-            rise = expm1(abs(x))
-            where(abs(x) < 20, log1p(rise*rise/(2*rise + 2)), abs(x) - {log(2)})
+            square = x*x
+            cosh_less_one = square*{_horner("square", [1 / factorial(n) for n in range(2, 20, 2)])}
+            near = abs(x) < 1
+            log1p(where(near, cosh_less_one, exp(-2*abs(x)))) + where(near, 0, abs(x) - {log(2)})
         """,
+        "expm1": "t = tanh(0.5*x); where(abs(x) < 1, 2*t/(1 - t), exp(x) - 1)",
+        "atanh": "size = abs(x); sign(x)*0.5*log1p(2*size/(1 - size))",
         "expm1_minus_x": _series_or([1 / factorial(n) for n in range(2, 14)], "expm1(x) - x"),
         # log1p(x) is 2*atanh(s), whose series converges much faster.
         "log1p_minus_x": f"""

@@ -75,11 +75,11 @@ TORCH = Library(
     "import torch",
     "torch",
     # torch.sign makes 0 of NaN, and torch.polygamma has only nine digits.
-    _without(_numpy_like("torch"), "sign", "side")
+    # Compiled for a CPU, expm1, atanh and erf lose their digits near 0.
+    _without(_numpy_like("torch"), "sign", "side", "expm1", "atanh")
     | {
         "pow": "torch.pow({0}, {1})",
         "round": "torch.round({0})",
-        "erf": "torch.erf({0})",
         "lgamma": "torch.lgamma({0})",
         "one": "{0}.new_ones((1, 1))",
         "list": "torch.tensor([{0}], dtype=one.dtype, device=one.device)",
