@@ -70,9 +70,9 @@ def rewrites(loss: Loss) -> list[Rewrite]:
 
 
 def _cause(result: float, has_overflowed: bool) -> str:
-    if not np.isfinite(result):
-        return "overflow or underflow" if has_overflowed else "a NaN"
-    return "overflow" if has_overflowed else "cancellation"
+    if has_overflowed:
+        return "overflow"
+    return "cancellation" if np.isfinite(result) else "rounding to 0"
 
 
 class _Trials:

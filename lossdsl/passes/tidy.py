@@ -40,7 +40,7 @@ def length(node: Node) -> float:
     """About how much there is to read."""
     inner = sum(map(length, node.args))
     if node.op == "const":
-        return 0.1 if node.value == -1 else 1
+        return 0.1 if node.value == -1 else 0.7
     if _is_complement(node):
         return 2.2
     return inner + {"add": 1, "mul": 0.5 * (len(node.args) - 1), "pow": 0.4, "input": 1.5}.get(node.op, 2)

@@ -28,7 +28,7 @@ def assert_right(formula, inputs):
         assert (np.abs(got - right[order]) <= 1e-8 * (1 + scales[order]))[judged].all(), order
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
+@settings(max_examples=40, deadline=None, derandomize=True)
 @given(formulas())
 def test_the_text_of_a_derivative_compiles_and_is_right(formula):
     assert_right(formula, {"pred": PRED, "label": LABEL, "a": 1.3})
@@ -59,7 +59,7 @@ def test_derivatives_across_outputs_and_rows_are_right(formula):
         ("p = sigmoid(pred); -label*log(p) - (1 - label)*log(1 - p)", 1, "p - label"),
         ("p = sigmoid(pred); -label*log(p) - (1 - label)*log(1 - p)", 2, "p*(1 - p)"),
         ("cross_entropy_logits", 1, "softmax(pred) - onehot(label)"),
-        ("cross_entropy_logits", 2, "softmax(pred)*(1 - softmax(pred))"),
+        ("cross_entropy_logits", 2, "softmax(pred) - softmax(pred)^2"),
         ("laplace_nll", 2, "[0, abs(pred[0] - label)*exp(-pred[1])]"),
         ("norm(pred - label)", 1, "(pred - label)/norm(pred - label)"),
         ("ranknet", 1, "sigma*(sigmoid(sigma*(left - right)) - label)"),

@@ -45,7 +45,7 @@ def test_a_sound_formula_is_refused_for_inputs_that_make_it_fall():
         ("gaussian_nll", np.zeros(40), {}),
         ("tukey", 1e6 + 1e4 * REAL, {}),  # no gradient anywhere near 0
         ("exp(pred) - label*pred", 1e12 * COUNTS, {}),
-        ("-label*log(pred)", np.zeros(40), {"output": "sigmoid"}),
+        ("label*(pred - 1)^2", np.zeros(40), {}),
         ("-label*pred + sum(net_weights^2)", REAL, {}),
         ("min((pred - label)^2, 4)", REAL, {}),
     ],

@@ -61,7 +61,7 @@ def test_labels_and_output_are_worked_out(formula, labels, output):
         ("log_cosh", {}, []),
         ("bce", {}, ["domain"]),
         ("bce", {"output": "sigmoid"}, []),
-        ("bce", {"output": "exp"}, ["domain"]),
+        ("bce", {"output": "exp"}, ["domain", "flat"]),
         ("mae", {}, ["kink", "flat"]),
         ("hinge", {}, ["kink", "flat"]),
         ("huber", {}, ["flat"]),

@@ -16,6 +16,8 @@ from lossdsl.ir import Shape
 from lossdsl.syntax import Formula
 
 _MOST_CELLS = 1 << 12
+_MOST_REMEMBERED = 64
+_PASSED: set[tuple[object, ...]] = set()  # so that a repeated fit pays nothing
 
 
 class Obstacle(NamedTuple):
@@ -34,6 +36,19 @@ def obstacle(landscape: Landscape) -> Obstacle | None:
     """Why the loss can't be trained on these few telling rows: it has no gradient, or falls without limit."""
     if landscape.height * landscape.width > _MOST_CELLS:
         landscape = landscape.take(np.arange(min(landscape.height, max(2, _MOST_CELLS // landscape.width))))
+    values = (*landscape.probe.columns.values(), *landscape.probe.constants.values())
+    key = (landscape.formula, tuple(landscape.shapes.items()), *(np.asarray(x).tobytes() for x in values))
+    if key in _PASSED:
+        return None
+    found = _obstacle(landscape)
+    if found is None:
+        if len(_PASSED) >= _MOST_REMEMBERED:
+            _PASSED.clear()
+        _PASSED.add(key)
+    return found
+
+
+def _obstacle(landscape: Landscape) -> Obstacle | None:
     if silence := _silence(landscape):
         return Obstacle(silence, True)
     is_bounded = _is_bounded(landscape.formula, tuple(landscape.shapes.items()))
@@ -63,6 +78,9 @@ def _reported(landscape: Landscape, code: str) -> Finding | None:
 def _silence(landscape: Landscape) -> Finding | None:
     """A loss is refused only if it has no gradient for other labels either: these may all be of one class."""
     scores = np.stack([landscape.start(), -3 * landscape.start(1)])
+    label = landscape.probe.columns.get("label")
+    if label is not None and label.shape[1] in (1, landscape.width):  # a robust loss feels only near misses
+        scores[1] = np.nan_to_num(landscape.scores_for(label), posinf=0, neginf=0) + 0.1 * scores[0]
     if not (np.abs(landscape.at(scores, 1).gradient) < 1e-13).all() or landscape.probe.loss.learned:
         return None
     return _reported(landscape, "no-gradient")
