@@ -176,9 +176,12 @@ class FeatureEncoder:
         if len(table.names) == len(self.training_columns):
             by_training_name = dict(zip(self.training_columns, table.names, strict=True))
             return [by_training_name[name] for name in self.columns]
+        is_one_row = len(table.names) == 1 and len(table) == len(self.training_columns)
         raise InputError(
             f"X has {counted(len(table.names), 'column')}, but the model was trained on "
             f"{len(self.training_columns)}{': ' + listed(self.training_columns) if self.named else ''}."
+            + " Give one row as a table of one row, such as X[:1]."
+            * is_one_row
         )
 
     def _tell_new_gaps(self, gaps: Array, source: "_Source", tell: Tell) -> None:

@@ -46,12 +46,12 @@ class DateFeature:
         return [self.column, *waves]
 
     def read(self, table: Table, name: str, tell: Tell) -> Array:
-        from lossdsl.data.dates import read_dates
+        from lossdsl.data.dates import CLOCK, read_dates
 
         column = table.column(name)
         if isinstance(column, np.ndarray) and column.dtype.kind == "M":
             days: Array = (column - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
-            return days
+            return days % 1 if self.format == CLOCK else days
         try:
             return read_dates(table.text_column(name), self.format)
         except CellError as error:

@@ -8,7 +8,7 @@ MISSING = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", 
 # These could be a category's name, so they mean "missing" only among numbers and dates.
 _NO_NUMBER = {"na", "Na", "n.a.", "N.A.", "NAN", "Null", "None", "none", "-", "--", "–", "—", "?", "."}
 MISSING_NUMBER = MISSING | _NO_NUMBER
-CURRENCY = "[$€£¥₹]"
+CURRENCY = r"(?:(?:US|[RAC])?\$|[€£¥₹]|USD|EUR|GBP|CHF)"
 # Digits that a number would not keep: 007, or more than a float holds.
 CODE = "^(0[0-9]+|[0-9]{16,})$"
 
@@ -26,7 +26,7 @@ def read_numerals(text: pl.Series) -> pl.DataFrame:
     tidy = (
         pl.col("text")
         .str.normalize("NFKC")
-        .str.replace("−", "-", literal=True)
+        .str.replace("[−–]", "-")
         .str.replace(f"^([+-]?){CURRENCY} ?| ?{CURRENCY}$", "${1}")
         .str.replace(f"^\\({CURRENCY}?([0-9.,]+%?)\\)$|^([0-9.,]+)-$", "-${1}${2}")
     )

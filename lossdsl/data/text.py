@@ -18,10 +18,12 @@ from lossdsl.data.table import FORMULA_START, Array, CellError, counted, quoted
 _PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\x1a\u200b\ufeff"
 _GUARDED = re.compile(f"'{FORMULA_START}")
 # How any number, amount, code or date starts.
-_FIGURE = re.compile(r"[\W_]*(\d|(?i:inf|infinity)\W*$)|[A-Za-z]{3,9} \d\d?,? \d{4}")
+_FIGURE = re.compile(
+    rf"\W*({CURRENCY}\W*)?(\d|(?i:inf|infinity)\W*$)|[A-Za-z]{{3,9}}[, ].{{0,15}}\b\d{{4}}\b"
+)
 _TRUTH = {"false": 0.0, "true": 1.0}
 _NUMBER_WITH_UNIT = r"^[+-]?[0-9][0-9.,]* ?([^0-9\s.,:/+-][^0-9]{0,11})$"
-_MANY_DISTINCT = 10
+MANY_DISTINCT = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +107,7 @@ class TextColumn:
         covered = int(spellings.sum())
         return bool(
             2 * self.counts[spellings].sum() > self.counts[self.filled].sum()
-            or (covered > _MANY_DISTINCT and covered > 0.8 * self.filled.sum())
+            or (covered > MANY_DISTINCT and covered > 0.8 * self.filled.sum())
         )
 
     def is_boolean(self) -> bool:
@@ -149,7 +151,7 @@ class TextColumn:
     def _unit(self) -> str | None:
         """The unit that follows most cells' number. A few values such as "36 months" are categories."""
         units = self.values.str.extract(_NUMBER_WITH_UNIT)
-        if units.count() <= _MANY_DISTINCT:
+        if units.count() <= MANY_DISTINCT:
             return None
         unit = str(units.drop_nulls().mode().sort()[0])
         return unit if self.mostly(_mask(units == unit)) else None

@@ -283,3 +283,27 @@ def test_the_state_survives_json():
 def test_what_is_no_table_is_refused(data, message):
     with pytest.raises(InputError, match=message):
         FeatureEncoder.fit(as_table(data))
+
+
+@pytest.mark.parametrize("form", ["%a, %d %b %Y", "%A, %B %d, %Y", "%d%b%Y", "%B %Y", "%b %Y"])
+def test_dates_with_names_of_months_and_days(form):
+    dates = [datetime.date(2020 + month // 12, 1 + month % 12, 1) for month in range(30)]
+    assert plain(frame(when=[date.strftime(form) for date in dates])) == plain(frame(when=dates))
+
+
+def test_times_of_day_are_a_trend_and_a_daily_cycle():
+    inputs = plain(
+        frame(at=["00:00", "6:00", "12:00:00", "6:00 PM", "23:15", *(f"1:{m}" for m in range(10, 20))])
+    )
+    assert inputs["at"][:5] == [0, 0.25, 0.5, 0.75, 23.25 / 24]
+    assert inputs["at: sine of day"][:4] == pytest.approx([0, 1, 0, -1])
+
+
+@pytest.mark.parametrize("cells", [["USD 1.50", "USD -2"], ["R$ 1,50", "-R$ 2"], ["1.5 EUR", "–2 EUR"]])
+def test_amounts_in_a_named_currency_are_numbers(cells):
+    assert frame(cost=cells).labels("cost").tolist() == [1.5, -2]
+
+
+def test_words_with_digits_in_them_are_categories():
+    cells = ["Store 1", "Store 2", "Model 2020", "Model 2021", "Info", "16:10"]
+    assert list(plain(frame(v=cells))) == [f"v is {cell}" for cell in sorted(cells)]
