@@ -22,7 +22,7 @@ def estimates(reading: Reading) -> str:
     landscape = reading.landscape
     if reading.kind is kinds.UNUSED or landscape.streams != ("pred",) or landscape.width > MOST_APART:
         return NONE_OF_THESE
-    if reading.kind in (kinds.CLASSES, kinds.ONE_HOT):
+    if reading.kind in (kinds.CLASSES, kinds.ONE_HOT) and landscape.width > 1:
         return _of_classes(landscape, reading.kind)
     found = []
     for output in range(landscape.width):

@@ -20,7 +20,7 @@ from lossdsl.passes.stabilise import stabilise
 
 _ROUNDING = 1e-14
 _UNDERFLOW = 1e-100
-_MOST_ROWS, _MOST_OUTPUTS = 7, 9
+_MOST_ROWS, _MOST_OUTPUTS, _MOST_LINES = 7, 9, 16
 _MAY_BREAK = (*(function.name for function in PIECEWISE), *CONDITIONS, "sqrt", "pow", "hypot", "norm")
 _MOST_EDGES = 4  # of flat stretches, on one line
 _ORDINARY = 1e3  # how far from 0 or the label a note's example may be
@@ -74,6 +74,7 @@ class Profile:
 
 def profiles(landscape: Landscape) -> list[Profile]:
     rows, outputs = (2, 3) if landscape.is_batch_level else (_MOST_ROWS, _MOST_OUTPUTS)
+    rows = min(rows, max(2, _MOST_LINES // min(outputs, landscape.width)))
     spread = np.unique(np.linspace(0, landscape.height - 1, rows).round().astype(int))
     return [
         Profile(Line(landscape, int(row), column))
