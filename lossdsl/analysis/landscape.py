@@ -63,7 +63,7 @@ class Landscape:
         return replace(self, probe=self.probe.take(np.asarray(rows, np.intp)))
 
     def with_label(self, label: ArrayLike) -> "Landscape":
-        return replace(self, probe=self.probe.with_label(label))
+        return replace(self, probe=self.probe.with_label(np.asarray(label, float)))
 
     def start(self, number: int = 0) -> Array:
         """Scores (height, width) in no special place, and between 0 and 1 in case the formula needs that."""

@@ -140,15 +140,27 @@ def _derivative(root: Node, x: Node, order: int) -> Node:
     [plain] = spell_out_softmax([root], Shift.NONE)
     total = F.sum(F.sum(plain), value=ROWS) if depends_on_batch(plain) and plain.shape.rows else plain
     found = derivatives(simplify(total), x, order == 2, Shift.NONE)[-1]
+    if PROBE in input_names(found) and not depends_on_batch(plain):
+        # Each output's own slope is differentiated again: far shorter than the sum of the probes.
+        entries = []
+        for output in range(x.shape.width):
+            entry = total
+            for _ in range(2):
+                entry = _entry(derivatives(simplify(entry), x, False, Shift.NONE)[0], output)
+            entries.append(entry if plain is root else stabilise(entry)[0])
+        return F.stack(*entries)
     found = rewrite(found if plain is root else stabilise(found)[0], _without_padding)
     if PROBE in input_names(found):
         probes = range(max(node.shape.width for node in walk(found)))
         found = reduce(add, (substitute(found, {variable(PROBE): const(probe)}) for probe in probes))
     picks = any(node.op == "equal" and _is_pick(node) and node.args[1].op == "const" for node in walk(found))
     if picks and 1 < found.shape.width <= _MOST_LISTED:
-        entries = (simplify(F.take(found, output)) for output in range(found.shape.width))
-        return F.stack(*map(without_zeros, entries))
+        return F.stack(*(_entry(found, output) for output in range(found.shape.width)))
     return simplify(found)
+
+
+def _entry(derivative: Node, output: int) -> Node:
+    return without_zeros(simplify(F.take(rewrite(derivative, _without_padding), output)))
 
 
 def _is_pick(test: Node) -> bool:
