@@ -11,7 +11,8 @@ from lossdsl.data.table import Array
 from lossdsl.data.text import TextColumn
 from lossdsl.errors import InputError
 from lossdsl.loss import Loss
-from lossdsl.models.mlp import MLP, as_loss
+from lossdsl.models.mlp import MLP
+from lossdsl.models.model import as_loss
 from lossdsl.models.settings import Settings, settings_of
 
 try:

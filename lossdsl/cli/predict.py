@@ -16,7 +16,7 @@ from lossdsl.files import replacing
 
 if TYPE_CHECKING:
     from lossdsl.data import Table
-    from lossdsl.models import MLP
+    from lossdsl.models.model import Model
 
 
 def predict(
@@ -109,7 +109,7 @@ def evaluate(
         show_scores({"": scores})
 
 
-def _target_names(model: "MLP", table: "Table", given: list[str] | None) -> list[str]:
+def _target_names(model: "Model", table: "Table", given: list[str] | None) -> list[str]:
     targets = model.task_.targets
     if given or targets is None:
         return column_list(table, given)

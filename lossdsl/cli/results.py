@@ -6,10 +6,10 @@ import numpy as np
 
 from lossdsl.data import Table
 from lossdsl.data.table import Array
-from lossdsl.models import MLP
+from lossdsl.models.model import Model
 
 
-def prediction_columns(model: MLP, features: Table) -> dict[str, Array]:
+def prediction_columns(model: Model, features: Table) -> dict[str, Array]:
     if model.classes_ is not None:
         pred = model.predict(features).reshape(len(features), -1)
         names = _class_names(model)
@@ -25,7 +25,7 @@ def prediction_columns(model: MLP, features: Table) -> dict[str, Array]:
     return {f"prediction_{suffix}": values for suffix, values in zip(suffixes, outputs, strict=True)}
 
 
-def plot_run(path: str, model: MLP, features: Table, labels: Table | None, rows_name: str) -> None:
+def plot_run(path: str, model: Model, features: Table, labels: Table | None, rows_name: str) -> None:
     from lossdsl.analysis.plots import Confusion, Scatter, plot_training
 
     task = model.task_
@@ -46,9 +46,11 @@ def plot_run(path: str, model: MLP, features: Table, labels: Table | None, rows_
                 output = task.estimates[index] if index < len(task.estimates) else None
                 values = pred[:, index if output is None else output]
                 fits.append(Scatter(name, label[:, index], {name: values}, comparable=output is not None))
-    plot_training(path, model.history_, model.best_epoch_, fits, f"Fit on the {rows_name} rows")
+    plot_training(
+        path, model.history_, model.best_epoch_, fits, f"Fit on the {rows_name} rows", model.step_name
+    )
 
 
-def _class_names(model: MLP) -> list[str]:
+def _class_names(model: Model) -> list[str]:
     classes = np.asarray(model.classes_).tolist()
     return [str(name).removesuffix(".0") if isinstance(name, float) else str(name) for name in classes]

@@ -1,5 +1,6 @@
 """The options of `lossdsl train`."""
 
+import json
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -7,9 +8,21 @@ import typer
 
 from lossdsl.cli import arguments
 from lossdsl.cli.outputs import check_output
-from lossdsl.errors import InputError
+from lossdsl.errors import InputError, did_you_mean
 
 _INTERRUPTED = 130
+_MODELS = ("mlp", "lightgbm", "xgboost")
+_FOR_ANY_MODEL = {
+    "output",
+    "outputs",
+    "metrics",
+    "positive",
+    "seed",
+    "threads",
+    "learning_rate",
+    "validation_split",
+    "patience",
+}
 
 
 def _option(metavar: str, text: str, *names: str) -> Any:
@@ -39,6 +52,12 @@ def train(
         str | None, _option("FILE", "Draw the learning curves and the fit (.png, .svg, .pdf).")
     ] = None,
     as_json: arguments.Json = False,
+    model: Annotated[str, _option("KIND", "mlp (the default), lightgbm or xgboost.")] = "mlp",
+    n_estimators: Annotated[int | None, _option("N", "For a booster: the most rounds of trees.")] = None,
+    engine_params: Annotated[
+        list[str] | None,
+        _option("NAME=VALUE", "A booster's own setting, such as max_depth=4.", "--engine-param"),
+    ] = None,
     hidden: Annotated[
         str | None, _option("64,32", "Sizes of the hidden layers; 'none' for a linear model.")
     ] = None,
@@ -59,7 +78,7 @@ def train(
         str | None, _option("X", "The share of rows held out to stop early, or auto.")
     ] = None,
     patience: Annotated[
-        str | None, _option("N", "Epochs without a new best before stopping, auto or none.")
+        str | None, _option("N", "Epochs or rounds without a new best before stopping, auto or none.")
     ] = None,
     standardize: Annotated[
         bool | None, _option("", "Scale the features and the output.", "--standardize/--no-standardize")
@@ -80,11 +99,12 @@ def train(
     decimal: arguments.Decimal = None,
     encoding: arguments.Encoding = None,
 ) -> None:
-    """Train a network on a table, with a formula as its loss.
+    """Train a network or boosted trees on a table, with a formula as its loss.
 
     Settings that are left out are chosen from the formula and the data. Ctrl-C keeps the best model so far.
     """
     given = {
+        "n_estimators": n_estimators,
         "activation": activation,
         "output": output,
         "outputs": outputs,
@@ -113,6 +133,7 @@ def train(
     ):
         if text is not None:
             settings[name] = _number_or_word(text, kind)
+    settings = _for_model(model, settings, engine_params or [])
     sources = [data, test, *arguments.formula_files(formula)]
     check_output("--out", out, "model", sources)
     check_output("--plot", plot, "picture", [*sources, out])
@@ -121,8 +142,37 @@ def train(
 
     columns = Columns(target, features, drop, keep, categorical, weight, assignments, bindings)
     reading = arguments.Reading(sheet, decimal, encoding)
-    if not run_training(formula, data, test, reading, columns, settings, out, plot, as_json):
+    if not run_training(formula, model, data, test, reading, columns, settings, out, plot, as_json):
         raise typer.Exit(_INTERRUPTED)
+
+
+def _for_model(model: str, settings: dict[str, Any], engine_params: list[str]) -> dict[str, Any]:
+    """Refuses what the model would ignore, and adds a booster's own settings."""
+    if model not in _MODELS:
+        hint = did_you_mean(model, _MODELS)
+        raise InputError(f"--model must be one of {', '.join(_MODELS)}, not '{model}'. {hint}".strip())
+    if model == "mlp":
+        if engine_params or "n_estimators" in settings:
+            option = "--engine-param" if engine_params else "--n-estimators"
+            raise InputError(f"{option} is for --model lightgbm or xgboost.")
+        return settings
+    for name in sorted(settings.keys() - _FOR_ANY_MODEL - {"n_estimators"}):
+        hint = " Set the rounds with --n-estimators." * (name == "epochs")
+        raise InputError(f"--{name.replace('_', '-')} is for --model mlp, not {model}.{hint}")
+    own = dict(map(_engine_param, engine_params))
+    for name in own.keys() & {*settings, "loss", "engine", "verbose"}:
+        raise InputError(f"--engine-param can't set {name}, which the command sets itself.")
+    return {name: value for name, value in settings.items() if value != "auto"} | own
+
+
+def _engine_param(item: str) -> tuple[str, Any]:
+    name, equals, text = (part.strip() for part in item.partition("="))
+    if not name.isidentifier() or not equals:
+        raise InputError(f"--engine-param needs NAME=VALUE, as in max_depth=4, not '{item}'.")
+    try:
+        return name, json.loads(text)
+    except ValueError:
+        return name, text
 
 
 def _layer_sizes(text: str) -> tuple[int, ...]:

@@ -15,7 +15,7 @@ from lossdsl.data.choice import lookalike_notes
 from lossdsl.data.table import counted, listed, quoted
 from lossdsl.errors import InputError
 from lossdsl.loss import Loss
-from lossdsl.models import MLP, Reporter
+from lossdsl.models import MLP, Boosted, Reporter
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class _Data:
 
 def run_training(
     formula: str,
+    kind: str,
     data_file: str,
     test_file: str | None,
     reading: Reading,
@@ -57,7 +58,11 @@ def run_training(
     """Returns False if Ctrl-C cut the training short."""
     with reporting() as reporter, asking_for_options():
         loss = load_formula(formula)
-        model = MLP(loss, **settings, verbose=reporter)
+        model: MLP | Boosted = (
+            MLP(loss, **settings, verbose=reporter)
+            if kind == "mlp"
+            else Boosted(loss, kind, **settings, verbose=reporter)
+        )
         inputs = given_inputs(columns.assignments, columns.bindings)
         table = reading.table(data_file, possible_names(columns.categorical))
         bound = [table.resolve(name) for name in (*inputs.values(), columns.weight) if isinstance(name, str)]
@@ -123,7 +128,7 @@ def _test_data(path: str, reading: Reading, training: _Data, bound: list[str]) -
     return _Data(table, table.select(targets) if targets else None)
 
 
-def _parts(model: MLP, data: _Data) -> dict[str, _Data]:
+def _parts(model: MLP | Boosted, data: _Data) -> dict[str, _Data]:
     held_out = model.validation_rows_
     if held_out is None:
         return {"training": data}
@@ -133,26 +138,37 @@ def _parts(model: MLP, data: _Data) -> dict[str, _Data]:
     }
 
 
-def _report(model: MLP, scores: dict[str, dict[str, float]], out: str | None, as_json: bool) -> None:
-    layers = [model.weights_[0][0].shape[0], *(len(bias) for _, bias in model.weights_)]
-    epochs = len(model.history_["loss"])
+def _report(
+    model: MLP | Boosted, scores: dict[str, dict[str, float]], out: str | None, as_json: bool
+) -> None:
+    details, lines = _network_summary(model) if isinstance(model, MLP) else _trees_summary(model)
     if as_json:
         summary = {
-            "layers": layers,
             "output": model.output_,
             "features": model.encoder_.columns,
             "classes": model.classes_,
-            "learned": model.learned_,
-            "epochs": epochs,
-            "best_epoch": model.best_epoch_,
             "interrupted": model.interrupted_,
             "model": out,
         }
-        show_json(scores | summary)
+        show_json(scores | details | summary)
         return
-    kept = f", and kept epoch {model.best_epoch_:,}" if model.best_epoch_ not in (None, 0, epochs) else ""
-    show(f"Trained a {'-'.join(map(str, layers))} network for {counted(epochs, 'epoch')}{kept}.")
-    for name, value in model.learned_.items():
-        show(f"Learned {name} = {figure(value)}")
+    for line in lines:
+        show(line)
     if scores:
         show_scores(scores)
+
+
+def _network_summary(model: MLP) -> tuple[dict[str, Any], list[str]]:
+    layers = [model.weights_[0][0].shape[0], *(len(bias) for _, bias in model.weights_)]
+    epochs, best = len(model.history_["loss"]), model.best_epoch_
+    kept = f", and kept epoch {best:,}" if best not in (None, 0, epochs) else ""
+    lines = [f"Trained a {'-'.join(map(str, layers))} network for {counted(epochs, 'epoch')}{kept}."]
+    lines += [f"Learned {name} = {figure(value)}" for name, value in model.learned_.items()]
+    return {"layers": layers, "learned": model.learned_, "epochs": epochs, "best_epoch": best}, lines
+
+
+def _trees_summary(model: Boosted) -> tuple[dict[str, Any], list[str]]:
+    rounds, kept = len(model.history_["loss"]), model.n_estimators_
+    keeping = f", and kept {kept:,}" if kept != rounds else ""
+    line = f"Boosted with {model.engine} for {counted(rounds, 'round')}{keeping}."
+    return {"engine": model.engine, "rounds": rounds, "n_estimators": kept}, [line]

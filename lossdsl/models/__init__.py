@@ -4,14 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lossdsl.models.boosted import Boosted
     from lossdsl.models.loading import load
     from lossdsl.models.mlp import MLP
     from lossdsl.models.reporting import Progress, Reporter
     from lossdsl.models.rows import MissingInputError
 
-__all__ = ["MLP", "MissingInputError", "Progress", "Reporter", "load"]
+__all__ = ["MLP", "Boosted", "MissingInputError", "Progress", "Reporter", "load"]
 
 _HOMES = {
+    "Boosted": "boosted",
     "MLP": "mlp",
     "MissingInputError": "rows",
     "Progress": "reporting",

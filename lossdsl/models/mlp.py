@@ -1,6 +1,5 @@
 """A multilayer perceptron trained on any formula."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
@@ -8,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-import lossdsl.loss
 from lossdsl.data import Table
 from lossdsl.data.table import Array
 from lossdsl.errors import InputError
@@ -17,7 +15,8 @@ from lossdsl.models import engine, model_file
 from lossdsl.models.engine import Network, Weights
 from lossdsl.models.limits import Limits
 from lossdsl.models.metrics import Metrics, automatic_scores
-from lossdsl.models.model import Model, NotFittedError
+from lossdsl.models.model import UNSAVED, Model, NotFittedError, as_loss
+from lossdsl.models.outcome import Outcome
 from lossdsl.models.plan import choose_dtype, make_plan, validation_share
 from lossdsl.models.problems import Bound
 from lossdsl.models.recipe import Given, Recipe, prepare
@@ -25,7 +24,7 @@ from lossdsl.models.reporting import reporter_for
 from lossdsl.models.settings import Settings, check_settings, hidden_widths, settings_of
 from lossdsl.models.start import checked_weights, find_start, random_weights
 from lossdsl.models.task import Wishes
-from lossdsl.models.training import Outcome, train
+from lossdsl.models.training import train
 
 
 @dataclass(eq=False, repr=False)
@@ -95,8 +94,7 @@ class MLP(Settings, Model):
         outcome = train(network, training, validation, self, plan, start, seed, reporter)
         self._keep(recipe, network, limits, outcome)
         self.validation_rows_ = validation_rows.index if validation_rows and validation_data is None else None
-        if outcome.interrupted and not self.verbose:
-            warnings.warn("Training was interrupted; the model is the best so far.", stacklevel=2)
+        self._warn_if_interrupted()
         return self
 
     def evaluate(self, X: Any, y: Any = None, sample_weight: Any = None, **inputs: Any) -> dict[str, float]:
@@ -142,7 +140,7 @@ class MLP(Settings, Model):
         """Writes the whole file or none of it. `lossdsl.load` reads it."""
         description, arrays = self._recipe.state()
         network = self._network
-        settings = {name: value for name, value in settings_of(self).items() if name not in _UNSAVED}
+        settings = {name: value for name, value in settings_of(self).items() if name not in UNSAVED}
         settings |= {"hidden": hidden_widths(self), "dtype": network.dtype.name}
         description |= {
             "model": "mlp",
@@ -153,27 +151,19 @@ class MLP(Settings, Model):
                 "stretched": network.stretched,
                 "learned": self.learned_,
             },
-            "history": list(self.history_),
-            "best_epoch": self.best_epoch_,
-            "interrupted": self.interrupted_,
         }
         arrays |= {"output.offset": network.offset, "output.scale": network.scale}
         if self._limits is not None:
             arrays |= {"limits.low": self._limits.low, "limits.high": self._limits.high}
         for layer, (matrix, bias) in enumerate(self.weights_):
             arrays |= {f"layers.{layer}.weight": matrix, f"layers.{layer}.bias": bias}
-        arrays |= {
-            f"history.{i}": np.array(values, np.float64) for i, values in enumerate(self.history_.values())
-        }
-        model_file.write(path, description, arrays)
+        self._write(path, description, arrays)
 
     @classmethod
     def from_state(cls, description: Mapping[str, Any], arrays: Mapping[str, Array]) -> "MLP":
         recipe = Recipe.from_state(description, arrays)
-        own = {name: value for name, value in recipe.constants.items() if name in recipe.loss.inputs}
-        loss = lossdsl.loss.compile(recipe.loss.formula, output=recipe.loss.output, inputs=own)
         settings = {**description["settings"], "hidden": tuple(description["settings"]["hidden"])}
-        model = cls(loss, **settings, metrics=recipe.metrics.entries or None)
+        model = cls(recipe.loss_with_constants(), **settings, metrics=recipe.metrics.entries or None)
         saved = description["network"]
         weights = [(arrays[f"layers.{i}.weight"], arrays[f"layers.{i}.bias"]) for i in range(saved["layers"])]
         widths = (recipe.encoder.width, *(len(bias) for _, bias in weights[:-1]), recipe.task.outputs)
@@ -188,10 +178,8 @@ class MLP(Settings, Model):
             learned=saved["learned"],
         )
         network.weights = checked_weights(weights, widths, "The weights")
-        history = {name: arrays[f"history.{i}"].tolist() for i, name in enumerate(description["history"])}
-        outcome = Outcome(history, description["best_epoch"], description["interrupted"])
         limits = Limits(arrays["limits.low"], arrays["limits.high"]) if "limits.low" in arrays else None
-        model._keep(recipe, network, limits, outcome)
+        model._keep(recipe, network, limits, Outcome.from_state(description, arrays))
         return model
 
     @property
@@ -208,11 +196,8 @@ class MLP(Settings, Model):
         return loss, Metrics(self.metrics)
 
     def _keep(self, recipe: Recipe, network: Network, limits: Limits | None, outcome: Outcome) -> None:
-        self._fitted_recipe, self._fitted_network, self._limits = recipe, network, limits
-        self.history_ = outcome.history
-        self.best_epoch_ = outcome.best_epoch
-        self.interrupted_ = outcome.interrupted
-        self.validation_rows_ = None
+        self._fitted_network, self._limits = network, limits
+        self._keep_training(recipe, outcome)
 
     def _scores(self, table: Table) -> Array:
         features = self.encoder_.transform(table, None, self._network.dtype, self._tell)
@@ -227,13 +212,3 @@ class MLP(Settings, Model):
         bound = Bound.of(self._recipe, rows, self._network.dtype, self.reduction, self._tell)
         bound.clip(self._limits, self._tell)
         return bound
-
-
-def as_loss(loss: Loss | str) -> Loss:
-    if not isinstance(loss, str | Loss):
-        raise InputError(f"loss must be a formula or a Loss, not {type(loss).__name__}.")
-    return lossdsl.loss.compile(loss) if isinstance(loss, str) else loss
-
-
-# The recipe holds the first two; the others belong to the process that loads the file.
-_UNSAVED = ("loss", "metrics", "threads", "verbose")

@@ -1,19 +1,32 @@
 """What every kind of fitted model can do, given its raw scores."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+import lossdsl.loss
 from lossdsl.data import FeatureEncoder, Table, as_table
 from lossdsl.data.table import Array
 from lossdsl.errors import InputError
-from lossdsl.loss import apply_output
+from lossdsl.loss import Loss, apply_output
+from lossdsl.models import model_file
+from lossdsl.models.outcome import Outcome
 from lossdsl.models.recipe import Recipe
 from lossdsl.models.reporting import Reporter, reporter_for
 from lossdsl.models.rows import WEIGHT
 from lossdsl.models.task import Task
+
+# Settings that stay out of the file. The recipe holds the first two; the others belong to the process.
+UNSAVED = ("loss", "metrics", "threads", "verbose")
+
+
+def as_loss(loss: Loss | str) -> Loss:
+    if not isinstance(loss, str | Loss):
+        raise InputError(f"loss must be a formula or a Loss, not {type(loss).__name__}.")
+    return lossdsl.loss.compile(loss) if isinstance(loss, str) else loss
 
 
 class NotFittedError(InputError, AttributeError):
@@ -22,12 +35,19 @@ class NotFittedError(InputError, AttributeError):
 
 
 class Model(ABC):
+    # What `history_` has one entry for.
+    step_name = "epoch"
     verbose: bool | Reporter
     _fitted_recipe: Recipe | None = None
 
     @abstractmethod
     def _scores(self, table: Table) -> Array:
         """(rows, outputs), before the output link."""
+
+    @abstractmethod
+    def evaluate(
+        self, X: Any, y: Any = None, sample_weight: Any = None, **inputs: Any
+    ) -> dict[str, float]: ...
 
     def predict(self, X: Any) -> Array:
         """What the formula calls `pred`: (rows,) for one output, else (rows, outputs), or a mask's shape."""
@@ -88,6 +108,23 @@ class Model(ABC):
         if self._fitted_recipe is None:
             raise NotFittedError
         return self._fitted_recipe
+
+    def _keep_training(self, recipe: Recipe, outcome: Outcome) -> None:
+        self._fitted_recipe = recipe
+        self.history_ = outcome.history
+        self.best_epoch_ = outcome.best_epoch
+        self.interrupted_ = outcome.interrupted
+        self.validation_rows_: Array | None = None
+
+    def _warn_if_interrupted(self) -> None:
+        if self.interrupted_ and not self.verbose:
+            warnings.warn("Training was interrupted; the model is the best so far.", stacklevel=3)
+
+    def _write(
+        self, path: model_file.FilePath, description: dict[str, Any], arrays: dict[str, Array]
+    ) -> None:
+        ending, curves = Outcome(self.history_, self.best_epoch_, self.interrupted_).state()
+        model_file.write(path, description | ending, arrays | curves)
 
     def _tell(self, note: str) -> None:
         reporter_for(self.verbose).note(note)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lossdsl.analysis.label_values import needs_float64
 from lossdsl.loss import Loss
 from lossdsl.models.rows import Rows
 from lossdsl.models.settings import Settings
@@ -49,13 +50,9 @@ def validation_share(settings: Settings, rows: int) -> float:
 def choose_dtype(settings: Settings, rows: Rows, tell: Callable[[str], None]) -> np.dtype[Any]:
     if not (isinstance(settings.dtype, str) and settings.dtype == "auto"):
         return np.dtype(settings.dtype)
-    if "label" in rows.columns:
-        low, high = (extreme.reduce(rows.label, axis=0).astype(np.float64) for extreme in (np.fmin, np.fmax))
-        size = np.maximum(np.abs(low), np.abs(high))
-        blurred = (high > low) & (high - low < 1e-3 * size)
-        if (blurred | (size > 1e12) | ((size > 0) & (size < 1e-12))).any():
-            tell("Training in float64: float32 has too few digits or too little range for these labels.")
-            return np.dtype(np.float64)
+    if "label" in rows.columns and needs_float64(rows.label):
+        tell("Training in float64: float32 has too few digits or too little range for these labels.")
+        return np.dtype(np.float64)
     return np.dtype(np.float32)
 
 

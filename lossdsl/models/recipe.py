@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 import lossdsl.loss
+from lossdsl.analysis.checking import check
+from lossdsl.analysis.checking.refusal import refusal
 from lossdsl.data import FeatureEncoder, Table, as_table
 from lossdsl.data.table import Array, counted, listed, quoted
 from lossdsl.errors import InputError
@@ -16,6 +18,7 @@ from lossdsl.models.metrics import Metrics
 from lossdsl.models.rows import WEIGHT, Rows, check_input_names, defaults_of, is_constant, read_rows, split
 from lossdsl.models.targets import Targets
 from lossdsl.models.task import Task, Wishes, infer_task
+from lossdsl.passes.specialise import stream_names
 
 Tell = Callable[[str], None]
 
@@ -87,6 +90,11 @@ class Recipe:
         if self.task.kind == "binary":
             _check_two_classes(self.task, rows)
         return rows
+
+    def loss_with_constants(self) -> Loss:
+        """The loss as a model would be given it, to train again with the same scalar inputs."""
+        own = {name: value for name, value in self.constants.items() if name in self.loss.inputs}
+        return lossdsl.loss.compile(self.loss.formula, output=self.loss.output, inputs=own)
 
     def state(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """JSON-able data and arrays, from which `from_state` makes the same recipe."""
@@ -217,6 +225,8 @@ def _check_streams(loss: Loss, streams: list[str]) -> None:
     if streams and loss.uses_pred and "pred" not in streams:
         raise InputError("The formula uses pred, so a dict given as X needs the key 'pred' too.")
     if not streams and not loss.uses_pred:
+        if not stream_names(loss.parsed, loss.defaults):
+            raise refusal(check(loss).findings[0])
         free = [name for name in loss.inputs if name not in loss.defaults]
         hint = (
             f" If {listed(free)} are the network's outputs, give X as a dict with those keys." if free else ""

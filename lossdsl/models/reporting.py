@@ -13,11 +13,12 @@ class Progress:
     epochs: int
     loss: float | None
     validation_loss: float | None
+    unit: str = "epoch"
 
     def __str__(self) -> str:
         figures = {"loss": self.loss, "val_loss": self.validation_loss}
         shown = "".join(f"  {name} {value:.5g}" for name, value in figures.items() if value is not None)
-        return f"epoch {int(self.epoch)}/{self.epochs}{shown}"
+        return f"{self.unit} {int(self.epoch)}/{self.epochs}{shown}"
 
 
 class Reporter:

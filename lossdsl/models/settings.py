@@ -1,4 +1,4 @@
-"""The MLP's settings and their checks. Importing this does not import Numba."""
+"""The MLP's settings, and checks for any model's. Importing this does not import Numba."""
 
 import math
 from collections.abc import Callable, Collection, Sequence
@@ -63,47 +63,60 @@ def hidden_widths(settings: Settings) -> tuple[int, ...]:
     return tuple(map(int, widths))
 
 
-def check_settings(settings: Settings) -> None:
-    from lossdsl.loss import OUTPUTS
-    from lossdsl.models.engine import ACTIVATIONS, OPTIMIZERS
+@dataclass(frozen=True)
+class Checks:
+    """Each raises unless the model's setting of that name is of its kind, or one of the `others`."""
 
-    def choice(name: str, choices: Collection[str]) -> None:
-        value = getattr(settings, name)
+    model: object
+
+    def choice(self, name: str, choices: Collection[str]) -> None:
+        value = getattr(self.model, name)
         if not isinstance(value, str) or value not in choices:
             hint = did_you_mean(str(value), choices)
             raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}. {hint}".strip())
 
-    def value(name: str, wanted: str, is_right: Callable[[Any], bool], *others: str | None) -> None:
-        given = getattr(settings, name)
+    def value(self, name: str, wanted: str, is_right: Callable[[Any], bool], *others: str | None) -> None:
+        given = getattr(self.model, name)
         if not (isinstance(given, str | None) and given in others) and not is_right(given):
             raise InputError(f"{name} must be {' or '.join([wanted, *map(repr, others)])}, not {given!r}.")
 
-    def whole(name: str, least: int, *others: str | None) -> None:
-        value(name, f"a whole number of at least {least}", lambda n: _is_whole(n) and n >= least, *others)
+    def number(self, name: str, wanted: str, is_right: Callable[[float], bool], *others: str) -> None:
+        self.value(name, wanted, lambda x: _is_number(x) and is_right(x), *others)
 
-    def fraction(name: str, *others: str) -> None:
-        value(name, "at least 0 and below 1", lambda x: _is_number(x) and 0 <= x < 1, *others)
+    def whole(self, name: str, least: int, *others: str | None) -> None:
+        self.value(
+            name, f"a whole number of at least {least}", lambda n: _is_whole(n) and n >= least, *others
+        )
 
+    def fraction(self, name: str, *others: str) -> None:
+        self.number(name, "at least 0 and below 1", lambda x: 0 <= x < 1, *others)
+
+
+def check_settings(settings: Settings) -> None:
+    from lossdsl.loss import OUTPUTS
+    from lossdsl.models.engine import ACTIVATIONS, OPTIMIZERS
+
+    check = Checks(settings)
     hidden_widths(settings)
-    choice("activation", ACTIVATIONS)
-    choice("output", ("auto", *OUTPUTS))
-    choice("optimizer", ("auto", *OPTIMIZERS))
-    choice("schedule", ("auto", *SCHEDULES))
-    choice("reduction", ("mean", "sum"))
-    whole("outputs", 1, None)
-    whole("batch_size", 1, "auto", None)
-    whole("epochs", 0, "auto")
-    whole("patience", 1, "auto", None)
-    whole("seed", 0, None)
-    whole("threads", 1, None)
-    fraction("dropout")
-    fraction("momentum")
-    fraction("validation_split", "auto")
-    value("learning_rate", "a number of at least 0", lambda x: _is_number(x) and x >= 0, "auto")
-    value("weight_decay", "a number of at least 0", lambda x: _is_number(x) and x >= 0, "auto")
-    value("standardize", "True or False", _is_flag)
-    value("shuffle", "True or False", _is_flag)
-    value("dtype", "'float32', 'float64'", _is_float_type, "auto")
+    check.choice("activation", ACTIVATIONS)
+    check.choice("output", ("auto", *OUTPUTS))
+    check.choice("optimizer", ("auto", *OPTIMIZERS))
+    check.choice("schedule", ("auto", *SCHEDULES))
+    check.choice("reduction", ("mean", "sum"))
+    check.whole("outputs", 1, None)
+    check.whole("batch_size", 1, "auto", None)
+    check.whole("epochs", 0, "auto")
+    check.whole("patience", 1, "auto", None)
+    check.whole("seed", 0, None)
+    check.whole("threads", 1, None)
+    check.fraction("dropout")
+    check.fraction("momentum")
+    check.fraction("validation_split", "auto")
+    check.number("learning_rate", "a number of at least 0", lambda x: x >= 0, "auto")
+    check.number("weight_decay", "a number of at least 0", lambda x: x >= 0, "auto")
+    check.value("standardize", "True or False", _is_flag)
+    check.value("shuffle", "True or False", _is_flag)
+    check.value("dtype", "'float32', 'float64'", _is_float_type, "auto")
     if settings.momentum and settings.optimizer not in ("sgd", "rmsprop"):
         raise InputError("momentum applies only to the optimizers sgd and rmsprop.")
 

@@ -8,6 +8,7 @@ import numpy as np
 
 import lossdsl.loss
 from lossdsl.analysis import labels
+from lossdsl.analysis.label_values import lower_of_two, refuse_zeros_for_signs
 from lossdsl.analysis.link import infer_link, link_range
 from lossdsl.analysis.probe import Probe
 from lossdsl.data import Table
@@ -111,7 +112,7 @@ def infer_task(
     if any(width != outputs for width in _input_widths(loss, rows, with_label=True).values()):
         _check_shapes(probe, rows)
     if link in (None, "identity") and loss.uses_label:
-        _refuse_zeros_for_signs(rows, probe)
+        refuse_zeros_for_signs(probe, rows.label)
     if link is None:
         choice = infer_link(probe, classes=targets is not None and targets.sole_classes is not None)
         link = choice.link
@@ -244,22 +245,10 @@ def _shared_network_task(
         probe = rows.telling().probe(loss, outputs)
         for name in rows.tables:
             others = {other: np.zeros((probe.height, outputs)) for other in rows.tables if other != name}
-            _refuse_zeros_for_signs(rows, replace(probe, columns={**probe.columns, **others}, varied=name))
+            refuse_zeros_for_signs(
+                replace(probe, columns={**probe.columns, **others}, varied=name), rows.label
+            )
     return Task(targets, outputs, "identity", [])
-
-
-def _refuse_zeros_for_signs(rows: Rows, probe: Probe) -> None:
-    if (
-        probe.label.shape[1] != probe.outputs
-        or _lower_of_two(probe.label) != 0
-        or not (probe.label == 0).any()
-    ):
-        return
-    if labels.wants_signs(probe) and _lower_of_two(rows.label) == 0:
-        raise InputError(
-            "The formula is written for labels -1 and 1, but the labels are 0 and 1, and it would ignore "
-            "every row labelled 0. Write (2*label - 1) in place of label."
-        )
 
 
 def _with_meaning(task: Task, targets: Targets, y: Table, rows: Rows, probe: Probe, wishes: Wishes) -> Task:
@@ -269,8 +258,8 @@ def _with_meaning(task: Task, targets: Targets, y: Table, rows: Rows, probe: Pro
         scores = not as_probability and (probe.loss.indexes_by_label or _takes_scores(probe))
         return replace(task, kind="multiclass", classes=classes, gives_scores=scores)
     regression = replace(task, estimates=labels.estimating_outputs(probe))
-    low = _lower_of_two(probe.label)
-    if low is None or probe.label.shape[1] != task.outputs or _lower_of_two(rows.label) != low:
+    low = lower_of_two(probe.label)
+    if low is None or probe.label.shape[1] != task.outputs or lower_of_two(rows.label) != low:
         return regression
     scores = task.link == "identity" and labels.takes_class_scores(probe, low)
     if task.outputs == 1:
@@ -306,9 +295,3 @@ def _tell_of_odd_labels(task: Task, rows: Rows, extremes: Array, tell: Callable[
 
 def _takes_scores(probe: Probe) -> bool:
     return labels.ignores_shifts(probe) or labels.takes_class_scores(probe, 0)
-
-
-def _lower_of_two(label: Array) -> int | None:
-    """0 if every known label is 0 or 1, -1 if every one is -1 or 1."""
-    others = label[(label != 1) & ~np.isnan(label)]
-    return 0 if (others == 0).all() else -1 if (others == -1).all() else None

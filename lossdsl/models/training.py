@@ -1,7 +1,6 @@
 """Drives the engine: the learning-rate schedule, metrics by epoch, progress, Ctrl-C and NaN."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,21 +8,13 @@ from lossdsl.data.table import counted
 from lossdsl.loss import apply_output
 from lossdsl.models import engine
 from lossdsl.models.engine import Network, Status, Trainer
+from lossdsl.models.outcome import Outcome
 from lossdsl.models.plan import Plan
 from lossdsl.models.problems import Bound
 from lossdsl.models.reporting import Progress, Reporter
 from lossdsl.models.schedules import Plateau, learning_rates
 from lossdsl.models.settings import Settings
 from lossdsl.models.start import Start
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """`best_epoch` counts from 1, and is None without validation."""
-
-    history: dict[str, list[float]]
-    best_epoch: int | None
-    interrupted: bool
 
 
 def train(

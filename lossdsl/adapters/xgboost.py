@@ -1,0 +1,85 @@
+"""A loss as an objective and a metric for XGBoost."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xgboost
+from numpy.typing import ArrayLike
+
+from lossdsl.adapters.booster import BoosterObjective
+from lossdsl.boosting.profile import XGBOOST
+from lossdsl.calls.arguments import Array
+
+# XGBoost passes a metric on as text, with six decimals.
+_LEAST_VISIBLE_LOSS = 1e-4
+
+
+class XGBoostObjective(BoosterObjective):
+    """For `train(obj=…)`, and for the `objective` of the scikit-learn wrappers."""
+
+    conventions = XGBOOST
+    several_outputs = "Set XGBoost's num_class to their number, or give a label with a column for each."
+
+    # The wrappers pass weights only to a parameter of this name.
+    def __call__(
+        self, first: Any, second: Any, sample_weight: ArrayLike | None = None
+    ) -> tuple[Array, Array]:
+        """`(scores, dmatrix)` from `xgboost.train`, or `(y, scores)` from a wrapper."""
+        return self._derivatives(*_scores_label_weights(first, second, sample_weight))
+
+    @property
+    def metric(self) -> "XGBoostMetric":
+        """The mean loss, for `custom_metric` and `eval_metric`."""
+        return XGBoostMetric(self)
+
+    def predict(self, booster: Any, X: Any, start: ArrayLike | None = None, **options: Any) -> Array:
+        """What the formula calls `pred`. `start` defaults to where this objective's latest training began.
+
+        It replaces `base_score`. A DMatrix that has a `base_margin` keeps it, unless `start` is given.
+        """
+        if not isinstance(X, xgboost.DMatrix):
+            margin = self._start(start, np.shape(X)[0])
+            if isinstance(booster, xgboost.Booster):
+                scores = booster.inplace_predict(X, predict_type="margin", base_margin=margin, **options)
+            else:
+                scores = booster.predict(X, output_margin=True, base_margin=margin, **options)
+            return self._linked(scores)
+        own = X.get_base_margin()
+        margin = None if own.size and start is None else self._start(start, X.num_row())
+        trees = booster if isinstance(booster, xgboost.Booster) else booster.get_booster()
+        if margin is None:
+            return self._linked(trees.predict(X, output_margin=True, **options))
+        X.set_base_margin(margin)
+        try:
+            # A booster remembers its predictions for a DMatrix, whatever the margin has become since.
+            return self._linked(trees.copy().predict(X, output_margin=True, **options))
+        finally:
+            X.set_base_margin(own.reshape(X.num_row(), -1) if own.size else own)
+
+
+@dataclass(frozen=True)
+class XGBoostMetric:
+    objective: XGBoostObjective
+    __name__ = "loss"
+
+    def __call__(self, first: Any, second: Any, sample_weight: ArrayLike | None = None) -> Any:
+        """`(name, value)` for `xgboost.train`, and the value alone for a wrapper."""
+        value = self.objective.mean_loss(*_scores_label_weights(first, second, sample_weight))
+        if 0 < abs(value) < _LEAST_VISIBLE_LOSS:
+            warnings.warn(
+                "XGBoost keeps six decimals of a metric, too few to stop early on a loss this small. "
+                "Multiply the formula by a large constant, or use lossdsl.Boosted.",
+                stacklevel=1,
+            )
+        return (self.__name__, value) if isinstance(second, xgboost.DMatrix) else value
+
+
+def _scores_label_weights(first: Any, second: Any, weight: Any) -> tuple[Any, Any, Any]:
+    is_native = isinstance(second, xgboost.DMatrix)
+    scores, label, weight = (
+        (first, second.get_label(), second.get_weight()) if is_native else (second, first, weight)
+    )
+    # A label with several columns arrives flattened.
+    return scores, np.reshape(label, (len(scores), -1)) if np.size(label) > len(scores) else label, weight
