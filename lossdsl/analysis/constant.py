@@ -59,7 +59,7 @@ class Constant:
     point: Array
     scale: Array
     loss_scale: float
-    # NaN if the loss has no value at a constant, as a correlation has none.
+    # NaN if the loss has no value at a constant, as a correlation has none; infinite if it overflows.
     value: float
 
 
@@ -76,7 +76,8 @@ def best_constant(
     """The first `outputs` coordinates are scores. `apart` says that they have different roles."""
     guess, slope = _best_guess(slope_at, guesses, apart)
     if not slope.is_finite:
-        return Constant(guess.point, guess.step, 1.0, np.nan)
+        overflows = np.isinf(slope.value) or np.isinf(slope.spread).any()
+        return Constant(guess.point, guess.step, 1.0, np.inf if overflows else np.nan)
     is_output = np.arange(len(guess.point)) < outputs
     finest = np.min([other.step for other in guesses], axis=0)
     point, slope = _settle(slope_at, guess, slope, is_output, finest)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lossdsl.analysis.labels import wants_signs
-from lossdsl.analysis.probe import Array, Probe
+from lossdsl.analysis.labels import wants_signs, wants_signs_in
+from lossdsl.analysis.probe import MOST_APART, Array, Probe
 from lossdsl.errors import InputError
 
 
@@ -23,14 +23,23 @@ def lower_of_two(label: Array) -> int | None:
 
 def refuse_zeros_for_signs(probe: Probe, label: Array) -> None:
     """`probe` holds a few of the rows of `label`, its extremes among them."""
-    if (
-        probe.label.shape[1] != probe.outputs
-        or lower_of_two(probe.label) != 0
-        or not (probe.label == 0).any()
-    ):
-        return
-    if wants_signs(probe) and lower_of_two(label) == 0:
-        raise InputError(
-            "The formula is written for labels -1 and 1, but the labels are 0 and 1, and it would ignore "
-            "every row labelled 0. Write (2*label - 1) in place of label."
-        )
+    columns = probe.label.shape[1]
+    is_binary = columns == probe.outputs and _has_zeros_and_ones(probe.label)
+    if is_binary and wants_signs(probe) and _has_zeros_and_ones(label):
+        raise _zeros_for_signs("label")
+    has_tasks = 1 < columns <= MOST_APART and probe.loss.least_outputs > 1
+    for column in range(columns) if has_tasks else ():
+        is_binary = _has_zeros_and_ones(probe.label[:, column])
+        if is_binary and wants_signs_in(probe, column) and _has_zeros_and_ones(label[:, column]):
+            raise _zeros_for_signs(f"label[{column}]")
+
+
+def _has_zeros_and_ones(label: Array) -> bool:
+    return lower_of_two(label) == 0 and bool((label == 0).any())
+
+
+def _zeros_for_signs(name: str) -> InputError:
+    return InputError(
+        f"The formula is written for labels -1 and 1, but {name} is 0 or 1, and it would ignore "
+        f"every row labelled 0. Write (2*{name} - 1) in place of {name}."
+    )

@@ -21,6 +21,22 @@ def wants_signs(probe: Probe) -> bool:
     return bool(negative[1] < negative[2] and positive[2] < positive[1] and negative[0] < negative[3])
 
 
+def wants_signs_in(probe: Probe, column: int) -> bool:
+    """As `wants_signs`, for one target of several, whichever output it goes with."""
+    is_this = np.arange(probe.label.shape[1]) == column
+    zero, negative, positive = (probe.with_label(np.where(is_this, x, probe.label)) for x in (0, -1, 1))
+    for output in range(min(probe.outputs, MOST_APART)):
+        ignored = zero.along(_SCORES, output)
+        if np.isfinite(ignored).any() and np.allclose(
+            ignored, ignored[0], rtol=1e-12, atol=0, equal_nan=True
+        ):
+            # A 0/1 switch or weight is ignored at 0 too, but only a sign mirrors the loss.
+            plus, minus = positive.along(_SCORES, output), negative.along(-_SCORES, output)
+            if (plus[2] < plus[1]).any() and np.allclose(plus, minus, rtol=1e-9, atol=0, equal_nan=True):
+                return True
+    return False
+
+
 def wants_one_hot(probe: Probe) -> bool:
     """Whether the formula takes its label as one weight for each class's output, as cross-entropy does."""
     probe = replace(probe, outputs=max(2, probe.outputs))

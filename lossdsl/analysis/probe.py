@@ -1,6 +1,6 @@
 """A formula on a few real rows, evaluated in NumPy at predictions of our choosing. Nothing is compiled."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -55,6 +55,16 @@ class Probe:
         columns = {name: column[rows].astype(np.float64) for name, column in self.columns.items()}
         height = len(range(self.height)[rows] if isinstance(rows, slice) else rows)
         return replace(self, height=height, columns=columns)
+
+    def varying(self, name: str, streams: Iterable[str]) -> "Probe":
+        """Of the names that a shared network's outputs go by, `name` is varied and the others stay put."""
+        shape, steps = (self.height, self.outputs), np.arange(1, 1 + self.outputs)
+        fixed = {
+            other: np.broadcast_to(NEUTRAL + 0.01 * np.cos(position * steps), shape)
+            for position, other in enumerate(streams, 1)
+            if other != name
+        }
+        return replace(self, columns={**self.columns, **fixed}, varied=name)
 
     def with_label(self, label: Array | float) -> "Probe":
         return replace(self, columns={**self.columns, "label": np.zeros(self.label.shape) + label})

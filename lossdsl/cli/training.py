@@ -78,6 +78,7 @@ def run_training(
             # Training has already said what there is to say about its own rows.
             model.verbose = Reporter()
             parts = _parts(model, data)
+            del table, data  # The parts are copies, and scoring needs room for another.
             scores = {
                 name: model.evaluate(part.table, part.labels, columns.weight) for name, part in parts.items()
             }

@@ -131,7 +131,7 @@ def _remarks_at_foot(rows: Array, cell_counts: Array) -> int:
 
 def _is_total(table: Table, row: int) -> bool:
     """Whether the row alone is labelled as a total, or its numbers are all the sums of those above."""
-    sums: list[bool] = []
+    sums: list[bool | np.bool_] = []
     for column in table.columns:
         if isinstance(column, TextColumn):
             if column.counts[column.codes[row]] == 1 and _TOTAL.fullmatch(column.value_at(row)):

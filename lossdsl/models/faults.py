@@ -29,15 +29,14 @@ class _Fault(NamedTuple):
 def check_labels(loss: Loss, task: Task, rows: Rows) -> None:
     """Raises if some row's label or inputs leave the formula with nothing to minimise."""
     loss = without_link(loss)
-    if list(rows.tables) != ["pred"]:
-        _check_trainable(loss, task, rows)
-        return
-    probe = rows.probe(loss, task.outputs)
-    row = first_undefined_row(probe, task.link)
+    first = next(iter(rows.tables))
+    probe = rows.probe(loss, task.outputs).varying(first, rows.tables)
+    row = first_undefined_row(probe, task.link) if first == "pred" or rows.columns else None
     if row is not None:
         suspects = rows if loss.is_batch_level else rows.take(np.array([row]))
-        pred = suspects.probe(loss, task.outputs).neutral()[0]
-        fault = _first_fault(loss, {"pred": pred}, suspects, {}, [np.ones((1, 1))])
+        probe = suspects.probe(loss, task.outputs).varying(first, rows.tables)
+        scores = {name: probe.columns.get(name, probe.neutral()[0]) for name in rows.tables}
+        fault = _first_fault(loss, scores, suspects, {}, [np.ones((1, 1))])
         row, _, problem = fault or (0, None, "the loss is not finite")
         raise InputError(f"{_outside(suspects, row, task)}: {problem}, whatever the prediction.")
     _check_trainable(loss, task, rows)
@@ -49,7 +48,8 @@ def _check_trainable(loss: Loss, task: Task, rows: Rows) -> None:
     found = obstacle(Landscape(probe, task.link, tuple(rows.tables)))
     if found is None:
         return
-    if not found.in_formula and list(rows.tables) == ["pred"]:
+    if not found.in_formula:
+        probe = probe.varying(next(iter(rows.tables)), rows.tables)
         row = first_bottomless_row(probe, task.link, falling(probe, task.link))
         if row is not None:
             has_two_values = rows.label.shape[1] == 1 and len(np.unique(rows.label)) == 2

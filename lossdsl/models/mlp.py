@@ -20,7 +20,7 @@ from lossdsl.models.outcome import Outcome
 from lossdsl.models.plan import choose_dtype, make_plan, validation_share
 from lossdsl.models.problems import Bound
 from lossdsl.models.recipe import Given, Recipe, prepare
-from lossdsl.models.reporting import reporter_for
+from lossdsl.models.reporting import Reporter, reporter_for
 from lossdsl.models.settings import Settings, check_settings, hidden_widths, settings_of
 from lossdsl.models.start import checked_weights, find_start, random_weights
 from lossdsl.models.task import Wishes
@@ -69,7 +69,14 @@ class MLP(Settings, Model):
             None if initial_weights is None else checked_weights(initial_weights, widths, "initial_weights")
         )
         dtype = choose_dtype(self, training_rows, reporter.note)
+        plan = make_plan(self, loss, widths, len(training_rows), validates=validation_rows is not None)
         training = Bound.of(recipe, training_rows, dtype, self.reduction, reporter.note)
+        start = find_start(training, self, plan, weights_given=weights is not None)
+        if not start.suits_float32 and dtype == np.float32 and str(self.dtype) == "auto":
+            reporter.note("Training in float64: this loss is too large or too small for float32.")
+            dtype = np.dtype(np.float64)
+            training = Bound.of(recipe, training_rows, dtype, self.reduction, Reporter().note)
+            start = find_start(training, self, plan, weights_given=weights is not None)
         # A linear model is expected to extrapolate.
         clips = self.standardize and len(widths) > 2
         limits = Limits.of(training.problem.features.values(), widths[0]) if clips else None
@@ -77,8 +84,6 @@ class MLP(Settings, Model):
         if validation_rows is not None:
             validation = Bound.of(recipe, validation_rows, dtype, self.reduction, reporter.note)
             validation.clip(limits, reporter.note)
-        plan = make_plan(self, loss, widths, len(training_rows), validates=validation is not None)
-        start = find_start(training, self, plan, weights_given=weights is not None)
         network = Network(
             widths,
             self.activation,

@@ -201,8 +201,8 @@ def _read_training_rows(
     y = _label_table(given, rows, loss)
     if y is None:
         return rows, None, None
-    if isinstance(given.y, str):
-        rows = replace(rows, tables={name: table.drop([given.y]) for name, table in rows.tables.items()})
+    if names := _target_names(given.y, rows.table):
+        rows = replace(rows, tables={name: table.drop(names) for name, table in rows.tables.items()})
     elif y.named and rows.table.named and len(y.names) == 1 and y.names[0] in rows.table.names:
         tell(f"X has a column {quoted(y.names[0])}, like the target. If it is the target, drop it from X.")
     return rows, y, Targets.of(y, given.y.shape if isinstance(given.y, np.ndarray) else ())
@@ -252,10 +252,18 @@ def _label_table(given: Given, rows: Rows, loss: Loss) -> Table | None:
         if loss.uses_label:
             raise InputError("The formula uses label, so y is needed.")
         return None
-    y = rows.table.select([given.y]) if isinstance(given.y, str) else as_table(given.y)
+    names = _target_names(given.y, rows.table)
+    y = rows.table.select(names) if names else as_table(given.y)
     if len(y) != len(rows):
         raise InputError(f"X has {counted(len(rows), 'row')} but y has {len(y):,}.")
     return y
+
+
+def _target_names(y: Any, table: Table) -> list[str]:
+    """The columns that `y` names, if it is a name or a list of them, and not a class for each row."""
+    if isinstance(y, list) and table.named and len(y) != len(table) and len(y) <= len(table.names):
+        return y if all(isinstance(name, str) for name in y) else []
+    return [y] if isinstance(y, str) else []
 
 
 def _fit_encoder(rows: Rows, standardize: bool) -> FeatureEncoder:

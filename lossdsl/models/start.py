@@ -25,6 +25,8 @@ from lossdsl.models.settings import Settings
 from lossdsl.models.task import Task
 
 _MOST_CELLS = 1 << 16
+# Leaves room for sums over rows, and for the loss to fall.
+_FLOAT32_RANGE = 1e28
 _WEIGHT_GAIN = 1.5
 # Small enough to start at the best constant, and not 0, so that outputs with like roles can part.
 _LAST_LAYER_GAIN = 0.01
@@ -44,6 +46,8 @@ class Start:
     last_layer_gain: float = 1.0
     # The loss of the best constant, if it compares with an epoch's.
     baseline: float = np.nan
+    # False if the loss or its gradient is too large or too small, already at the best constant.
+    suits_float32: bool = True
 
     @property
     def headroom(self) -> float:
@@ -84,8 +88,9 @@ def find_start(training: Bound, settings: Settings, plan: Plan, weights_given: b
         measure_scale=settings.standardize and task.kind == "regression",
     )
     gain = _LAST_LAYER_GAIN if np.isfinite(constant.value) else 1.0
+    suits_float32 = not np.isinf(constant.value) and 1 / _FLOAT32_RANGE < constant.loss_scale < _FLOAT32_RANGE
     if not settings.standardize:
-        return Start(zeros, ones, constant.point[:outputs], learned)
+        return Start(zeros, ones, constant.point[:outputs], learned, suits_float32=suits_float32)
     batch_share = (
         plan.batch_size / len(rows) if settings.reduction == "sum" and not loss.is_batch_level else 1.0
     )
@@ -104,6 +109,7 @@ def find_start(training: Bound, settings: Settings, plan: Plan, weights_given: b
         1 / (constant.loss_scale * batch_share),
         gain,
         constant.value if settings.reduction == "mean" and not loss.uses_net_weights else np.nan,
+        suits_float32,
     )
 
 

@@ -244,10 +244,7 @@ def _shared_network_task(
     if loss.uses_label:
         probe = rows.telling().probe(loss, outputs)
         for name in rows.tables:
-            others = {other: np.zeros((probe.height, outputs)) for other in rows.tables if other != name}
-            refuse_zeros_for_signs(
-                replace(probe, columns={**probe.columns, **others}, varied=name), rows.label
-            )
+            refuse_zeros_for_signs(probe.varying(name, rows.tables), rows.label)
     return Task(targets, outputs, "identity", [])
 
 

@@ -101,3 +101,16 @@ def test_a_loss_with_no_best_constant_still_trains(X, y):
     model = MLP(correlation).fit(X, y)
     assert np.corrcoef(model.predict(X), y)[0, 1] > 0.98
     assert "rmse" not in model.evaluate(X, y)
+
+
+@pytest.mark.parametrize("scale", [1e-8, 1e7])
+def test_a_loss_beyond_float32_trains_in_float64(X, y, scale):
+    model = MLP("(pred - label)^6").fit(X, scale * y)
+    assert model.predict(X).dtype == np.float64
+    assert model.evaluate(X, scale * y)["r2"] > 0.8
+
+
+def test_a_steep_loss_starts_at_its_best_constant(X, rng):
+    y = 50 * rng.normal(size=len(X))
+    best = -np.log(np.mean(np.exp(-y)))
+    assert start_of("r = pred - label; exp(r) - r - 1", X, y) == pytest.approx(best, abs=0.01)
