@@ -56,6 +56,11 @@ TABLES = DATASETS | {
     "species": Dataset("palmerpenguins::penguins", "species", "cross_entropy_logits"),
     "insurance": Dataset("MASS::Insurance", "Claims"),
     "visits": Dataset("AER::NMES1988", "visits"),
+    # These played no part in tuning the curvature.
+    "budgets": Dataset("Ecdat::BudgetFood", "totexp"),
+    "pharmacy": Dataset("Ecdat::VietNamI", "pharvis"),
+    "texas": Dataset("ggplot2::txhousing", "median"),
+    "default": Dataset("ISLR::Default", "default", "bce_logits"),
 }
 
 
