@@ -138,7 +138,11 @@ def _is_best_at_label(probe: Probe, outputs: int | slice, columns: int | slice) 
     preds = probe.neutral(len(tries))
     preds[:, :, outputs] = tries
     # A pole or the edge of the domain counts as worse.
-    values = np.nan_to_num(probe.values(preds).sum(axis=2), nan=np.inf, posinf=np.inf)
+    values = probe.values(preds).sum(axis=2)
+    negative = (preds < 0).any(axis=2)
+    if (known >= 0).all() and np.isnan(values[negative & np.isfinite(values[0])]).any():
+        values = np.where(negative, np.nan, values)  # also in a row whose label of 0 hides the log
+    values = np.nan_to_num(values, nan=np.inf, posinf=np.inf)
     usable = ~np.isnan(label).reshape(probe.height, -1).all(axis=1) & np.isfinite(values[0])
     best, scaled, *moved = values[:, usable]
     slack = 1e-12 * np.abs(best)

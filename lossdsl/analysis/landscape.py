@@ -140,6 +140,13 @@ class Landscape:
 
     def prediction(self, scores: Array) -> str:
         """What the formula sees at one row's scores, in words."""
+        if (
+            self.link == "identity"
+            and self.streams == ("pred",)
+            and self.width == 1
+            and 0.9999 < scores[0] < 1
+        ):
+            return f"pred = 1 - {numbers(1 - scores)}"
         if self.link == "identity":
             parts = zip(self.streams, scores.reshape(len(self.streams), -1), strict=True)
             return ", ".join(f"{name} = {numbers(x)}" for name, x in parts)

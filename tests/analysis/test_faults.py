@@ -172,6 +172,7 @@ def test_textbook_losses_have_no_false_fault(name):
     ("formula", "keywords", "codes"),
     [
         (SLIP, {"output": "sigmoid"}, ["unbounded-below"]),
+        ("-where(label == 0, 1 - log(pred), log(pred))", {"output": "sigmoid"}, ["unbounded-below"]),
         ("-label*pred", {"output": "sigmoid"}, []),
         ("-label*log(pred)", {"output": "exp"}, ["unbounded-below"]),
         ("-label*log(pred)", {"output": "sigmoid"}, []),

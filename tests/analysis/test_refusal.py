@@ -18,6 +18,7 @@ def fit(formula, y, output="auto", **inputs):
     ("formula", "y"),
     [
         ("-(label*log(pred) + (1 - label)*(1 - log(pred)))", BINARY),
+        ("-where(label == 0, 1 - log(pred), log(pred))", BINARY),
         ("label^2", REAL),
         ("(round(pred) - label)^2", REAL),
         ("pred - label", REAL),

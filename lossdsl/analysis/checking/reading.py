@@ -222,6 +222,9 @@ def _likeliest(subject: Subject) -> Reading:
     if defined[0].kind is kinds.CLASSES or (defined[0].kind is kinds.BINARY and readings[0] is defined[0]):
         return _by_column(defined[0])
     sound = next((reading for reading in defined if reading.makes_sense), None)
+    if not sound and any(LABEL in test.args for test in subject.loss.parsed.calls("equal", "not_equal")):
+        # Labels that never meet the formula's test would hide a faulty branch.
+        sound = next((reading for reading in defined if reading.kind is kinds.BINARY), None)
     sound = sound or next((reading for reading in defined if not reading.fall), None)
     if sound:
         return _by_column(sound)

@@ -14,6 +14,7 @@ from lossdsl.analysis.probe import NEUTRAL
 from lossdsl.errors import InputError, LossError
 from lossdsl.ir import Shape
 from lossdsl.syntax import Formula
+from lossdsl.syntax.formula import LABEL
 
 _MOST_CELLS = 1 << 12
 _MOST_REMEMBERED = 64
@@ -102,10 +103,11 @@ def _fall(landscape: Landscape) -> Obstacle | None:
 def _is_robust(landscape: Landscape, fall: Fall) -> bool:
     """Whether the row falls from another start too, and not only for a label on the edge of its range."""
     if not landscape.is_batch_level:
-        label = landscape.probe.columns.get("label")
-        is_class = landscape.probe.loss.indexes_by_label or label is None or np.isin(label, (-1, 0, 1)).all()
+        loss = landscape.probe.loss
+        tests = loss.parsed.calls("equal", "not_equal")
+        is_class = loss.indexes_by_label or any(LABEL in test.args for test in tests)
         landscape = landscape.take([fall.row])
-        if not is_class:
+        if loss.uses_label and not is_class:
             own = landscape.probe.label
             landscape = landscape.with_label(own + 1e-6 * (NEUTRAL - own))
     return next(distant_falls(landscape, 1), None) is not None
