@@ -77,17 +77,14 @@ def run_training(
         if not model.interrupted_:
             # Training has already said what there is to say about its own rows.
             model.verbose = Reporter()
-            parts = _parts(model, data)
-            del table, data  # The parts are copies, and scoring needs room for another.
-            scores = {
-                name: model.evaluate(part.table, part.labels, columns.weight) for name, part in parts.items()
-            }
+            scores = _scores(model, data, columns.weight)
             if test is not None:
                 model.verbose = reporter
-                parts["test"], scores["test"] = test, model.evaluate(test.table, test.labels, columns.weight)
+                scores["test"] = model.evaluate(test.table, test.labels, columns.weight)
             if plot is not None:
-                name, part = list(parts.items())[-1]
-                plot_run(plot, model, part.table, part.labels, name)
+                held_out = model.validation_rows_
+                part = test or (data if held_out is None else data.take(held_out))
+                plot_run(plot, model, part.table, part.labels, list(scores)[-1])
                 say(f"Drew the learning curves and the fit in {plot}.")
     _report(model, scores, out, as_json)
     return not model.interrupted_
@@ -129,13 +126,17 @@ def _test_data(path: str, reading: Reading, training: _Data, bound: list[str]) -
     return _Data(table, table.select(targets) if targets else None)
 
 
-def _parts(model: MLP | Boosted, data: _Data) -> dict[str, _Data]:
+def _scores(model: MLP | Boosted, data: _Data, weight: str | None) -> dict[str, dict[str, float]]:
     held_out = model.validation_rows_
     if held_out is None:
-        return {"training": data}
+        return {"training": model.evaluate(data.table, data.labels, weight)}
+    # A weight of 0 leaves rows out with no copy of the table.
+    weights = np.array(data.table.numbers(weight), float) if weight else np.ones(len(data.table), np.float32)
+    weights[held_out] = 0
+    validation = data.take(held_out)
     return {
-        "training": data.take(np.delete(np.arange(len(data.table)), held_out)),
-        "validation": data.take(held_out),
+        "training": model.evaluate(data.table, data.labels, weights),
+        "validation": model.evaluate(validation.table, validation.labels, weight),
     }
 
 

@@ -101,7 +101,11 @@ class Rows:
                 lack = "no target" if self.label.shape[1] == 1 else "a target missing"
                 count, first = counted(int(unlabelled.sum()), "row"), self.place(int(unlabelled.argmax()))
                 tell(f"Left out {count} with {lack} (first: {first}).")
-        return self if keep.all() else self.take(np.flatnonzero(keep))
+        rows = self if keep.all() else self.take(np.flatnonzero(keep))
+        if rows.weights is None or (rows.weights != 1).any():
+            return rows
+        # Weights of 1 would only call for another kernel.
+        return replace(rows, columns={name: c for name, c in rows.columns.items() if name != WEIGHT})
 
 
 def read_rows(features: Any, sample_weight: Any, inputs: Mapping[str, Any], streams: Collection[str]) -> Rows:
