@@ -178,10 +178,9 @@ def _named_scores(names: Sequence[str], task: Task, pred: Array, rows: Rows, ask
     numeric = [name for name in names if name in _REGRESSION]
     by_column = {}
     for column, output in _compared_outputs(task, asked).items() if numeric else ():
-        known = ~np.isnan(rows.label[:, column])
-        by_column[column] = _Pairs(
-            pred[known, output], rows.label[known, column].astype(np.float64), weights[known]
-        )
+        true = np.asarray(rows.label[:, column], np.float64)
+        known = ~np.isnan(true) if np.isnan(true).any() else slice(None)
+        by_column[column] = _Pairs(pred[known, output], true[known], weights[known])
     for name in numeric if len(by_column) == rows.label.shape[1] else ():
         scores[name] = _pooled(name, list(by_column.values()))
     if len(task.targets.names) > 1 and (task.targets.named or len(by_column) < rows.label.shape[1]):
