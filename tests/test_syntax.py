@@ -6,6 +6,7 @@ import pytest
 from formulas import ACROSS_OUTPUTS, ACROSS_ROWS, KINKED, PARTIAL, SMOOTH, formulas
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from oracle import Oracle
 
 import lossdsl
 from lossdsl import FormulaError
@@ -134,6 +135,13 @@ def test_limit_is_named(formula, limit):
 def test_formula_within_the_limits_works(formula, right):
     assert value(formula) == right
     assert lossdsl.compile(formula).derivative()
+
+
+@pytest.mark.parametrize("layer", ["1 - sigmoid({0})", "sqrt(1 + {0}^2) - 1"])
+def test_long_chain_has_its_second_derivative(layer):
+    formula = "x0 = pred; " + "".join(f"x{n + 1} = {layer.format(f'x{n}')}; " for n in range(9)) + "x9*pred"
+    (_, _, right), _ = Oracle(formula, digits=200)({"pred": [3.0]}, exact=["pred"])
+    assert lossdsl.compile(formula).grad_and_hess([3.0])[1] == pytest.approx(right.item(), rel=1e-9)
 
 
 def test_values_for_the_command_line():

@@ -13,7 +13,7 @@ import numpy as np
 from lossdsl.ir import ONE, ZERO, F, Node, bottom_up, const
 from lossdsl.passes.facts import bounds, constant_exponent
 
-_MOST_FACTORS = 16  # flattening longer products would take quadratic time
+_MOST_FACTORS = 12  # flattening longer products would take quadratic time
 _MOST_TERMS = 12
 
 Term = tuple[float, Node]
@@ -91,6 +91,15 @@ def add(a: Node, b: Node) -> Node:
     return Node("add", lead, other)
 
 
+def _is_short(product: Node) -> bool:
+    return len(product.args) <= _MOST_FACTORS
+
+
+def flattened(node: Node) -> tuple[Node, ...]:
+    """The factors that `node` brings to a product. A long product stays whole, and so is shared."""
+    return factors(node) if _is_short(node) else (node,)
+
+
 def _mergeable(base: Node, first: float, second: float) -> bool:
     """Whether base^first * base^second is defined wherever base^(first + second) is."""
     whole = first.is_integer() and second.is_integer()
@@ -103,10 +112,9 @@ def product(nodes: Iterable[Node], *, cancel: bool = False) -> Node:
     number = 1.0
     exponents: dict[Node, list[float]] = {}
     for node in nodes:
-        for factor in factors(node) if len(node.args) <= _MOST_FACTORS else (node,):
-            if factor.op == "const":
-                number *= factor.value
-                continue
+        own, rest = coefficient(node)
+        number *= own
+        for factor in () if rest is ONE else flattened(rest):
             base, exponent = base_and_exponent(factor)
             earlier = exponents.setdefault(base, [])
             for place, other in enumerate(earlier):
@@ -118,7 +126,7 @@ def product(nodes: Iterable[Node], *, cancel: bool = False) -> Node:
     if cancel and number == 0:
         return ZERO
     powers = [power(base, exponent) for base, each in exponents.items() for exponent in each if exponent]
-    if any(p.op == "const" or (p.op == "mul" and len(p.args) <= _MOST_FACTORS) for p in powers):
+    if any(p.op == "const" or (p.op == "mul" and _is_short(p)) for p in powers):
         return product([const(number), *powers], cancel=cancel)
     powers.sort(key=lambda factor: (base_and_exponent(factor)[0].order, factor.order))
     if number != 1 or not powers:
@@ -133,7 +141,7 @@ def power(base: Node, exponent: float) -> Node:
         with np.errstate(all="ignore"):
             return const(np.float64(base.value) ** exponent) if exponent else ONE
     whole = exponent.is_integer()
-    if base.op == "mul" and whole and len(base.args) <= _MOST_FACTORS:
+    if base.op == "mul" and whole and _is_short(base):
         number, rest = coefficient(base)
         if exponent < 0:
             return product(power(factor, exponent) for factor in base.args)

@@ -15,6 +15,7 @@ from lossdsl.passes.polynomials import UNIT, from_polynomial, full_polynomial
 from lossdsl.passes.simplify import simplify
 
 _LEVELS = 4
+_MOST_FACTORS = 6  # longer products come from deep chain rules, and have nothing to cancel against
 
 
 class Anchor(NamedTuple):
@@ -30,7 +31,7 @@ class Anchor(NamedTuple):
 
 def anchors(node: Node, beside: list[Node], levels: int = _LEVELS) -> Iterator[Anchor]:
     """The ways to anchor `node`. The other factors in its sum are `beside` it."""
-    if not levels:
+    if levels <= 0 or len(node.args) > _MOST_FACTORS:
         return
     if near_zero := FUNCTIONS[node.op].near_zero:
         yield Anchor(*applied(near_zero, node))

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from lossdsl.functions import FUNCTIONS, applied
 from lossdsl.ir import ONE, ROWS, ZERO, F, Node, bottom_up, input_names, walk
-from lossdsl.passes.algebra import coefficient, factors, product
+from lossdsl.passes.algebra import coefficient, flattened, product
 from lossdsl.passes.polynomials import collapsed, over_common_denominator
 from lossdsl.passes.simplify import simplify
 
@@ -35,7 +35,7 @@ def times(a: Node, b: Node) -> Node:
     if ZERO in (a, b):
         return ZERO
     tests = []
-    parts = [*factors(a), *factors(b)]
+    parts = [*flattened(a), *flattened(b)]
     # Beside the slope of abs(x), a user's sign(x) is part of the same kink.
     parts = [
         F.side(*part.args) if part.op == "sign" and F.side(*part.args) in parts else part for part in parts

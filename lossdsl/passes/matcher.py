@@ -89,15 +89,24 @@ def _match_each(
     return match
 
 
+def _among_factors(
+    patterns: list[Node], factors: list[Node], match: _Match, normalise: Normalise
+) -> Iterator[tuple[_Match, list[Node]]]:
+    if not patterns:
+        yield match, factors
+    for place, factor in enumerate(factors if patterns else ()):
+        if found := _match(patterns[0], factor, match, normalise):
+            yield from _among_factors(patterns[1:], factors[:place] + factors[place + 1 :], found, normalise)
+
+
 def _matches(pattern: Node, node: Node, normalise: Normalise) -> Iterator[tuple[_Match, list[Node]]]:
     """Each match, with the factors of a product that it leaves over."""
     if node.op != "mul":
         if match := _match(pattern, node, _Match({}), normalise):
             yield match, []
     elif {part.op for part in pattern.args} <= {"input", *(factor.op for factor in node.args)}:
-        for places in permutations(range(len(node.args)), len(pattern.args)):
-            if match := _match_each(pattern.args, tuple(node.args[i] for i in places), _Match({}), normalise):
-                yield match, [factor for i, factor in enumerate(node.args) if i not in places]
+        calls_first = sorted(pattern.args, key=lambda part: part.op == "input")
+        yield from _among_factors(calls_first, list(node.args), _Match({}), normalise)
 
 
 def rewrites(table: str, node: Node, normalise: Normalise) -> Iterator[Node]:
