@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -11,11 +11,11 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from lossdsl.calls.arguments import Array, Value, as_value, check_known
-from lossdsl.calls.plan import Plan, Task
+from lossdsl.calls.caller import ALIASES, Caller, Inputs
 from lossdsl.calls.trace import Trace, trace
 from lossdsl.errors import FormulaError, InputError
 from lossdsl.extras import require
-from lossdsl.ir import WEIGHT, Node
+from lossdsl.ir import Node
 from lossdsl.library import CALLABLE, LIBRARY
 from lossdsl.passes.pipeline import Request, build_program
 from lossdsl.passes.readable import readable_text
@@ -35,10 +35,7 @@ if TYPE_CHECKING:
     from lossdsl.adapters.xgboost import XGBoostObjective
 
 OUTPUTS = ("identity", "sigmoid", "softmax", "exp", "softplus")
-ALIASES = {"y_pred": "pred", "y_true": "label"}
-_MOST_PLANS = 256
 
-Inputs = Mapping[str, Any] | None
 Wrt = str | Sequence[str]
 
 
@@ -100,11 +97,11 @@ class Loss:
         self.defaults: dict[str, Any] = self.parsed.defaults | {
             name: _default(name, x) for name, x in (defaults or {}).items()
         }
-        self._bound = {
+        bound = {
             name: (np.array([x]) if len(x) > 1 else x[0]) if isinstance(x, list) else x
             for name, x in self.defaults.items()
         }
-        self._plans: dict[tuple[Any, ...], Plan] = {}
+        self._caller = Caller(self.parsed, bound)
 
     def __call__(
         self,
@@ -119,7 +116,9 @@ class Loss:
         **values: Any,
     ) -> Any:
         """The loss: a float, or with `reduction="none"` an array."""
-        loss, results = self._run((reduction,), self._given(pred, label, sample_weight, inputs, values), out)
+        loss, results = self._caller.run(
+            (reduction,), self._caller.given(pred, label, sample_weight, inputs, values), out
+        )
         return _plain(results[0]) if results else loss
 
     def value_and_grad(
@@ -136,8 +135,8 @@ class Loss:
         **values: Any,
     ) -> tuple[Any, Any]:
         """The loss and its gradient. With `reduction="none"` the gradient is that of the sum."""
-        given = self._given(pred, label, sample_weight, inputs, values)
-        loss, results = self._run((reduction, wrt if type(wrt) is str else tuple(wrt)), given, out)
+        given = self._caller.given(pred, label, sample_weight, inputs, values)
+        loss, results = self._caller.run((reduction, wrt if type(wrt) is str else tuple(wrt)), given, out)
         if reduction == "none":
             return _plain(results[0]), _by_name(wrt, results[1:])
         return loss, results[0] if wrt == "pred" else _by_name(wrt, results)
@@ -157,7 +156,10 @@ class Loss:
     ) -> Any:
         """The gradient by the input `wrt`, in that input's shape. A tuple of names gives a tuple."""
         task = (reduction, wrt if type(wrt) is str else tuple(wrt), False, False)
-        return _by_name(wrt, self._run(task, self._given(pred, label, sample_weight, inputs, values), out)[1])
+        return _by_name(
+            wrt,
+            self._caller.run(task, self._caller.given(pred, label, sample_weight, inputs, values), out)[1],
+        )
 
     def grad_and_hess(
         self,
@@ -174,7 +176,9 @@ class Loss:
     ) -> tuple[Any, Any]:
         """The gradient and the exact diagonal of the Hessian, which may be zero or negative."""
         task = (reduction, wrt if type(wrt) is str else tuple(wrt), True, False)
-        _, results = self._run(task, self._given(pred, label, sample_weight, inputs, values), out)
+        _, results = self._caller.run(
+            task, self._caller.given(pred, label, sample_weight, inputs, values), out
+        )
         return _by_name(wrt, results[::2]), _by_name(wrt, results[1::2])
 
     def trace(
@@ -189,67 +193,8 @@ class Loss:
         **values: Any,
     ) -> Trace:
         """Each definition's values, and the loss before any reduction. A NaN is shown, not raised."""
-        given = self._given(pred, label, sample_weight, inputs, values)
+        given = self._caller.given(pred, label, sample_weight, inputs, values)
         return trace(self.parsed, {name: as_value(name, value) for name, value in given.items()})
-
-    def _given(
-        self, pred: Any, label: Any, weight: Any, inputs: Inputs, values: dict[str, Any]
-    ) -> dict[str, Any]:
-        given = self._bound.copy()
-        if values or inputs:
-            given |= {ALIASES.get(name, name): value for name, value in (values | dict(inputs or {})).items()}
-        if pred is not None:
-            given["pred"] = pred
-        if label is not None:
-            given["label"] = label
-        if weight is not None:
-            given[WEIGHT] = np.full(len(given.get("pred", ())), weight) if np.isscalar(weight) else weight
-        if self.parsed.penalties:
-            given |= self._penalties(given)
-        return given
-
-    def _penalties(self, given: dict[str, Any]) -> dict[str, float]:
-        matrices = given.pop(NET_WEIGHTS, None)
-        if not isinstance(matrices, list | tuple) or not matrices:
-            raise InputError(
-                "This formula needs a network: train it with MLP, or pass net_weights=[W1, W2, …]"
-            )
-        given = given | {NET_WEIGHTS: np.concatenate([np.ravel(as_value(NET_WEIGHTS, x)) for x in matrices])}
-        found = {}
-        for name in self.parsed.penalties:
-            formula, reduction = self.parsed.penalty(name)
-            values = {key: as_value(key, given[key]) for key in formula.names if key in given}
-            found[name] = float(getattr(trace(formula, values)["loss"], reduction)(dtype=float))
-        return found
-
-    def _run(self, task: tuple[Any, ...], given: dict[str, Any], out: Any) -> tuple[float, Sequence[Array]]:
-        form: list[Any] = [task]
-        for name, value in given.items():
-            if type(value) is float:
-                form.append(name)
-            elif type(value) is ndarray and (shape := value.shape):
-                form += name, shape, value.strides, value.dtype
-            else:
-                return self._run(task, {name: as_value(name, value) for name, value in given.items()}, out)
-        plan = self._plans.get(key := tuple(form))
-        if plan is None:
-            plan = self._plan(task, given)
-            if len(self._plans) >= _MOST_PLANS:
-                self._plans.clear()
-            self._plans[key] = plan
-        return plan.run(given, out)
-
-    def _plan(self, task: tuple[Any, ...], given: dict[str, Value]) -> Plan:
-        asked = Task(*task)
-        wrt = tuple(
-            ALIASES.get(name, name) for name in ([asked.wrt] if isinstance(asked.wrt, str) else asked.wrt)
-        )
-        for name in self.parsed.penalties:
-            if inside := set(wrt) & set(self.parsed.penalty(name)[0].names):
-                raise InputError(
-                    f"The gradient by '{min(inside)}' runs through net_weights, so only an MLP has it"
-                )
-        return Plan(self.parsed, asked._replace(wrt=wrt), given)
 
     def derivative(self, order: int = 1, wrt: str | None = None) -> str:
         """A formula for the first or second derivative of the sum. For an elementwise loss it compiles.
@@ -279,9 +224,9 @@ class Loss:
         """The Numba source of the latest new kernel; before any call, that of `value_and_grad`."""
         from lossdsl.backends.numba.emitter import array_kernel_source
 
-        if plan := next(reversed(self._plans.values()), None):
+        if plan := self._caller.latest_plan:
             return array_kernel_source(plan.program, plan.dtype)
-        shapes = typical_shapes(self.parsed, self._bound)
+        shapes = typical_shapes(self.parsed, self.bound_defaults)
         wrt = ("pred",) if self.uses_pred else tuple(name for name in self.inputs if shapes[name].rows)
         return array_kernel_source(
             build_program(self.parsed, Request(tuple(shapes.items()), wrt)), np.float32
@@ -342,7 +287,7 @@ class Loss:
     @property
     def bound_defaults(self) -> dict[str, Value]:
         """The defaults as a call would give them: a list has become one row."""
-        return self._bound.copy()
+        return self._caller.defaults.copy()
 
     def with_output(self, output: str | None) -> Loss:
         """This loss, taking raw scores. A link is never applied twice."""

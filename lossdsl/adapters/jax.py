@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from lossdsl.adapters.tensors import gathered, split_defaults
 from lossdsl.backends.arrays.bindings.jax import attached
 from lossdsl.backends.arrays.libraries import JAX
+from lossdsl.calls.caller import Inputs
 from lossdsl.calls.native import Framework, call_natively
-from lossdsl.loss import Inputs, Loss
+from lossdsl.loss import Loss
 
 
 def _cast(value: Any, like: Any) -> jax.Array:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from lossdsl.calls.arguments import Array
+from lossdsl.calls.caller import ALIASES, Inputs
 from lossdsl.ir import WEIGHT
-from lossdsl.loss import ALIASES, Inputs, Loss
+from lossdsl.loss import Loss
 
 
 def split_defaults(loss: Loss) -> tuple[dict[str, float], dict[str, Array]]:

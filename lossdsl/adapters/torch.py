@@ -9,8 +9,9 @@ import torch
 from lossdsl.adapters.tensors import gathered, split_defaults
 from lossdsl.backends.arrays.bindings.torch import attached
 from lossdsl.backends.arrays.libraries import TORCH
+from lossdsl.calls.caller import Inputs
 from lossdsl.calls.native import Framework, call_natively
-from lossdsl.loss import Inputs, Loss
+from lossdsl.loss import Loss
 from lossdsl.syntax import Formula
 
 

@@ -77,6 +77,13 @@ def _test(name: str, symbol: str, numpy: np.ufunc) -> Function:
     return Function(name, parameters="a, b", numpy=numpy, kernel=kernel, range=UNIT, jumps=True)
 
 
+def _logic(name: str, parameters: str, numpy: np.ufunc, kernel: str) -> Function:
+    def means(*args: Node) -> Node:
+        return Node(name, *map(condition, args))
+
+    return Function(name, parameters=parameters, means=means, numpy=numpy, kernel=kernel, range=UNIT)
+
+
 def identity(x: Node) -> Node:
     return x
 
@@ -127,12 +134,7 @@ OPERATORS = [
     _test("less_equal", "<=", np.less_equal),
     _test("equal", "==", np.equal),
     _test("not_equal", "!=", np.not_equal),
-    *(
-        Function(name, parameters=parameters, means=means, numpy=numpy, kernel=kernel, range=UNIT)
-        for name, parameters, means, numpy, kernel in [
-            ("and", "a, b", lambda a, b: condition(a) & condition(b), np.logical_and, "{0} & {1}"),
-            ("or", "a, b", lambda a, b: condition(a) | condition(b), np.logical_or, "{0} | {1}"),
-            ("not", "x", lambda x: ~condition(x), np.logical_not, "~{0}"),
-        ]
-    ),
+    _logic("and", "a, b", np.logical_and, "{0} & {1}"),
+    _logic("or", "a, b", np.logical_or, "{0} | {1}"),
+    _logic("not", "x", np.logical_not, "~{0}"),
 ]

@@ -84,7 +84,8 @@ class Builder:
             raise FormulaError("The formula is empty", suggestion="Try (pred - label)^2.")
         for statement in statements:
             if statement.data == "declaration":
-                root = self.declare(*statement.children)
+                self.declare(*statement.children)
+                root = None
             elif statement.data == "definition":
                 root = self.define(*statement.children)
             elif statement is statements[-1]:
@@ -243,10 +244,10 @@ class Builder:
     def slice(self, parts: list[Any], scope: _Scope) -> Steps:
         ends: list[int | None] = []
         for tree in parts[1:]:
-            end = tree and constant_value((yield tree, scope))
+            end = constant_value((yield tree, scope)) if tree else None
             if tree and not (isinstance(end, float) and end.is_integer()):
                 raise FormulaError("The ends of a slice must be whole numbers", self.span(tree))
-            ends.append(tree and int(end))
+            ends.append(int(end) if isinstance(end, float) else None)
         return F.subscript((yield parts[0], scope), value=tuple(ends))
 
     def list(self, parts: Any, scope: _Scope) -> Steps:

@@ -15,7 +15,8 @@ from lossdsl.analysis.checking.inputs import TRIALS, subject_of
 from lossdsl.analysis.checking.reading import Reading, reading_for
 from lossdsl.analysis.checking.report import NONE_OF_THESE, Finding, Report
 from lossdsl.analysis.landscape import numbers
-from lossdsl.loss import Inputs, Loss, compile
+from lossdsl.calls.caller import Inputs
+from lossdsl.loss import Loss, compile
 
 __all__ = ["Finding", "Report", "check"]
 
