@@ -56,12 +56,11 @@ def from_polars(series: "pl.Series") -> Column:
     from lossdsl.data.text import TextColumn
 
     dtype = series.dtype
-    if dtype in (pl.String, pl.Categorical, pl.Enum):
-        return TextColumn.from_series(series.cast(pl.String), categorical=dtype != pl.String)
+    categorical = dtype in (pl.Categorical, pl.Enum)
+    if categorical or dtype in (pl.String, pl.Time):
+        return TextColumn.from_series(series.cast(pl.String), categorical)
     if dtype == pl.Datetime:
         return series.dt.replace_time_zone(None).to_numpy()
-    if dtype == pl.Time:
-        return _from_values(series.cast(pl.Duration).to_numpy(), series.name)
     if (
         dtype == pl.Null
         or dtype.is_decimal()
@@ -136,6 +135,8 @@ def _from_objects(values: list[Any]) -> Column:
     kinds = set(map(type, values)) - {type(None)}
     if all(issubclass(kind, Real | np.bool_) for kind in kinds):
         return np.array(values, dtype=np.float64)
+    if all(issubclass(kind, datetime.timedelta) for kind in kinds):
+        return np.array([np.nan if value is None else value.total_seconds() for value in values])
     from lossdsl.data.text import TextColumn
 
     return TextColumn.from_objects(values if kinds == {str} else list(map(_as_text, values)))

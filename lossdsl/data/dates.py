@@ -1,6 +1,7 @@
 """Dates written as text."""
 
 import datetime
+from weakref import WeakKeyDictionary
 
 import polars as pl
 
@@ -32,6 +33,8 @@ _TIME = r"(?<hour>[0-9]{1,2}):(?<minute>[0-9]{2})(?::(?<second>[0-9]{2}(?:\.[0-9
 _ZONE = "(?:Z|UTC|GMT|[+-][0-9]{2}(?::?[0-9]{2})?)"
 _WEEKDAY = "(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:[a-z]{0,3}day)?,? "
 _MOMENT = f"^(?:(?:{_WEEKDAY})?(?<day>{_DAY}))?(?:(?:^|T|,? ){_TIME} ?{_ZONE}?)?$"
+# Training reads a column several times, and matching _MOMENT is the slow part.
+_PARTS: WeakKeyDictionary[TextColumn, pl.DataFrame] = WeakKeyDictionary()
 
 
 def date_formats(column: TextColumn) -> list[str]:
@@ -75,7 +78,9 @@ def read_dates(column: TextColumn, form: str) -> Array:
 
 
 def _parts(column: TextColumn) -> pl.DataFrame:
-    return column.values.str.extract_groups(_MOMENT).struct.unnest()
+    if column not in _PARTS:
+        _PARTS[column] = column.values.str.extract_groups(_MOMENT).struct.unnest()
+    return _PARTS[column]
 
 
 def _days(parts: pl.DataFrame, form: str) -> pl.Series:

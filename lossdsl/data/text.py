@@ -123,21 +123,24 @@ class TextColumn:
 
     def is_codes(self) -> bool:
         """Whether its digits are names such as 007, and not numbers of which a stray one has a leading 0."""
-        codes = self._where(re.compile(CODE).match)
+        codes = _mask(self.values.str.contains(CODE))
         if not codes.any() or self.values.str.contains("[.,]").any():
             return False
         one_width = self.values.filter(self.filled).str.len_chars().n_unique() == 1
         return one_width or bool(4 * self.counts[codes].sum() >= self.counts[self.filled].sum())
 
     def numbers(self) -> Array:
-        if self.is_boolean():
-            by_spelling = pl.Series([_TRUTH.get(str(value).lower()) for value in self.values])
-        else:
-            by_spelling = self._readings[self._decimal_mark()]
-            self._refuse_text(self.filled & _mask(by_spelling.is_null()))
-            self._refuse_mixed_units()
-        numbers: Array = by_spelling.to_numpy()[self.codes]
+        numbers: Array = self._number_of_each_spelling[self.codes]
         return numbers
+
+    @cached_property
+    def _number_of_each_spelling(self) -> Array:
+        if self.is_boolean():
+            return np.array([_TRUTH.get(str(value).lower(), np.nan) for value in self.values])
+        numbers = self._readings[self._decimal_mark()]
+        self._refuse_text(self.filled & _mask(numbers.is_null()))
+        self._refuse_mixed_units()
+        return numbers.to_numpy()
 
     def _where(self, test: Callable[[str], object]) -> Array:
         """A mask of the spellings that aren't missing and pass the test."""

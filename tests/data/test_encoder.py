@@ -307,3 +307,10 @@ def test_amounts_in_a_named_currency_are_numbers(cells):
 def test_words_with_digits_in_them_are_categories():
     cells = ["Store 1", "Store 2", "Model 2020", "Model 2021", "Info", "16:10"]
     assert list(plain(frame(v=cells))) == [f"v is {cell}" for cell in sorted(cells)]
+
+
+def test_times_and_durations_read_alike_in_any_dtype():
+    times = [datetime.time(hour, 30) for hour in range(24)]
+    assert plain(frame(at=times)) == plain(frame(at=[time.strftime("%H:%M") for time in times]))
+    spans = pd.DataFrame({"span": pd.to_timedelta([60, 90, 150], "s")})
+    assert plain(as_table(spans.astype(object))) == plain(as_table(spans)) == {"span": [60, 90, 150]}
