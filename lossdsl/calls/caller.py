@@ -41,7 +41,9 @@ class Caller:
         if label is not None:
             given["label"] = label
         if weight is not None:
-            given[WEIGHT] = np.full(len(given.get("pred", ())), weight) if np.isscalar(weight) else weight
+            given[WEIGHT] = (
+                np.full(np.shape(given.get("pred", ()))[:1], weight) if np.isscalar(weight) else weight
+            )
         if self.formula.penalties:
             given |= self._penalties(given)
         return given
