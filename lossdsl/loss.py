@@ -222,15 +222,14 @@ class Loss:
     @property
     def source(self) -> str:
         """The Numba source of the latest new kernel; before any call, that of `value_and_grad`."""
-        from lossdsl.backends.numba.emitter import array_kernel_source
+        from lossdsl.backends.numba.emitter import kernel_source
 
         if plan := self._caller.latest_plan:
-            return array_kernel_source(plan.program, plan.dtype)
+            return kernel_source(plan.program, plan.dtype, mean=plan.task.reduction == "mean", planar=False)
         shapes = typical_shapes(self.parsed, self.bound_defaults)
         wrt = ("pred",) if self.uses_pred else tuple(name for name in self.inputs if shapes[name].rows)
-        return array_kernel_source(
-            build_program(self.parsed, Request(tuple(shapes.items()), wrt)), np.float32
-        )
+        program = build_program(self.parsed, Request(tuple(shapes.items()), wrt))
+        return kernel_source(program, np.float32, mean=True, planar=False)
 
     def to_xgboost(self, hessian: str = "safe", inputs: Inputs = None, **values: Any) -> XGBoostObjective:
         """An objective for XGBoost, with `.metric`, `.initial_score(y)` and `.predict(booster, X)`."""

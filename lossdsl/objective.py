@@ -72,7 +72,7 @@ def _step_kernel(
     formula: Formula, request: Request, dtype: np.dtype[Any], reduction: str, planar: bool
 ) -> StepKernel:
     program = build_program(formula, request)
-    from lossdsl.backends.numba.kernels import pointer_kernel
+    from lossdsl.backends.numba.kernels import kernel_address
 
-    address = pointer_kernel(program, dtype, mean=reduction == "mean", planar=planar)
+    address = kernel_address(program, dtype, mean=reduction == "mean", planar=planar)
     return StepKernel(address, tuple(program.inputs), request.wrt, program.splittable)

@@ -3,14 +3,16 @@
 import multiprocessing
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
 
 import lossdsl
-from lossdsl.backends import threads
+from lossdsl.backends.numba import helpers
 from lossdsl.backends.numba.vector import lanes
 
 RANDOM = np.random.default_rng(0)
@@ -67,19 +69,41 @@ def test_long_float32_sums_stay_accurate(shape):
     assert_allclose(gradient, 2 * total**2 / pred.size, rtol=1e-5)
 
 
+@cache
+def large_inputs(seed):
+    return np.random.default_rng(seed).normal(size=(2, 1_000_003)).astype(np.float32)
+
+
 def large_result(seed=0):
-    pred, label = np.random.default_rng(seed).normal(size=(2, 1_000_003)).astype(np.float32)
+    pred, label = large_inputs(seed)
     value, gradient = LOGISTIC.value_and_grad(pred, label)
     return value, gradient.tobytes()
 
 
 def test_results_do_not_depend_on_the_thread_count(monkeypatch):
     results = set()
-    for helpers in (0, 1, 3):
-        with ThreadPoolExecutor(4) as pool:
-            monkeypatch.setattr(threads, "_pool", lambda pool=pool, helpers=helpers: (pool, helpers))
-            results.add(large_result())
-    assert len(results) == 1
+    for count in (0, 1, 5):
+        monkeypatch.setattr(helpers, "most_helpers", lambda count=count: count)
+        loss = lossdsl.compile(LOGISTIC)
+        for rows in (20_001, 1_000_003) * 5:
+            value, gradient = loss.value_and_grad(*large_inputs(0)[:, :rows])
+            results.add((value, gradient.tobytes()))
+    assert len(results) == 2
+
+
+def test_shared_rows_get_the_right_results():
+    pred, label = large_inputs(0)
+    value, gradient = LOGISTIC.value_and_grad(pred, label, reduction="sum")
+    assert value == pytest.approx((np.logaddexp(0, pred.astype(float)) - label * pred).sum(), rel=1e-6)
+    assert_allclose(gradient, special.expit(pred) - label, atol=2e-6)
+    for outputs in (7, 300):
+        scores, weights = pred[: 2000 * outputs].reshape(-1, outputs), np.arange(2000) % 3
+        classes = np.arange(2000, dtype=np.float32) % outputs
+        gradient = lossdsl.compile("w[label]*cross_entropy_logits()", w=[2] * outputs).grad(
+            scores, classes, sample_weight=weights.astype(np.float32), reduction="sum"
+        )
+        right = special.softmax(scores, axis=1) - np.eye(outputs)[classes.astype(int)]
+        assert_allclose(gradient, 2 * weights[:, None] * right, atol=2e-6)
 
 
 def test_calls_from_several_threads():

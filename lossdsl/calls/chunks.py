@@ -1,4 +1,4 @@
-"""Runs a kernel on arrays that it can't take as they are: long, strided, or of another type."""
+"""Runs a kernel on arrays that it can't take as they are: strided, or of another type."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,19 +7,16 @@ from math import isnan
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lossdsl.backends.threads import map_chunks
 from lossdsl.calls.arguments import Array, Value
 from lossdsl.ir import SCALAR
 from lossdsl.passes.hessian import PROBE
 from lossdsl.passes.pipeline import Program
 
-CHUNK = 1 << 17  # elements: enough to be worth a thread, and few enough to convert in the cache
+CHUNK = 1 << 17  # elements: few enough to convert in the cache
 
 
 def chunks_of_rows(program: Program, rows: int, width: int) -> list[slice]:
-    """They depend on the shapes alone, so no result depends on the number of threads."""
-    splittable = program.splittable and all(result.shape.rows for result in program.results)
-    size = max(1, CHUNK // width) if splittable else rows
+    size = max(1, CHUNK // width) if program.rows_are_independent else rows
     return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
 
 
@@ -35,7 +32,7 @@ class ChunkedCall:
 
     def run(self, chunks: list[slice]) -> list[float]:
         """Each chunk's part of the loss."""
-        return map_chunks(lambda number: self._run_rows(chunks[number]), len(chunks))
+        return [self._run_rows(rows) for rows in chunks]
 
     def _run_rows(self, rows: slice) -> float:
         inputs: list[Value] = []

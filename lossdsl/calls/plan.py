@@ -1,9 +1,9 @@
 """A plan holds all that is the same for calls whose arguments have the same form, so a call does little."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from math import fsum, isfinite, isnan, prod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy import empty, ndarray
@@ -17,6 +17,9 @@ from lossdsl.passes.hessian import PROBE
 from lossdsl.passes.pipeline import Program, Request, build_program
 from lossdsl.syntax import Formula, parse
 
+if TYPE_CHECKING:
+    from lossdsl.backends.numba.kernels import ArrayKernel
+
 _REDUCTIONS = ("mean", "sum", "none")
 
 
@@ -29,13 +32,13 @@ class Task(NamedTuple):
 
 @lru_cache(maxsize=512)
 def _compiled(
-    formula: Formula, request: Request, dtype: np.dtype[Any]
-) -> tuple[Program, Callable[..., float]]:
+    formula: Formula, request: Request, dtype: np.dtype[Any], mean: bool
+) -> tuple[Program, "ArrayKernel"]:
     program = build_program(formula, request)
     # Imported here, so that a mistake is reported before Numba loads.
-    from lossdsl.backends.numba.kernels import array_kernel
+    from lossdsl.backends.numba.kernels import ArrayKernel
 
-    return program, array_kernel(program, dtype)
+    return program, ArrayKernel(program, dtype, mean)
 
 
 @cache
@@ -70,7 +73,8 @@ class Plan:
             shapes = {name: PER_ROW if shape.rows else shape for name, shape in shapes.items()}
         unreduced = task.reduction == "none" and task.returns_value
         request = Request(tuple(shapes.items()), task.wrt, task.hessian, unreduced)
-        self.program, self.kernel = _compiled(formula, request, self.dtype)
+        self.program, self.kernel = _compiled(formula, request, self.dtype, self.mean)
+        self.wake = self.kernel.waker(self.rows)
         self.names = list(shapes)
         self.result_shapes = [
             np.shape(values[by]) if by else arguments.array_shape(Shape(rows, width * self.per_row))
@@ -82,7 +86,7 @@ class Plan:
         self.chunks = chunks_of_rows(self.program, arguments.rows, widest)
         # The kernel checks nothing: it is called directly only with just the types that it was made for.
         inputs = [(values[name], shape) for name, shape in shapes.items()]
-        self.is_direct = len(self.chunks) == 1 and PROBE not in self.program.inputs
+        self.is_direct = PROBE not in self.program.inputs
         self.is_direct &= all(
             shape != SCALAR and x.flags.c_contiguous and x.dtype == self.dtype
             for x, shape in inputs
@@ -108,13 +112,14 @@ class Plan:
             inputs.append(values[name])
         count = self._total_weight(values[WEIGHT]) if self.weights else self.rows
         if is_direct:
-            inputs += results
+            arrays = inputs + results
             for place in self.to_flatten:
-                inputs[place] = inputs[place].ravel()
-            loss = self.kernel(self.rows, count, self.mean, *inputs)
-            if loss != loss:
-                self._report_nan(values, results, [loss])
-            return loss, results
+                arrays[place] = arrays[place].ravel()
+            if self.wake:
+                self.wake()
+            loss = self.kernel.run(self.rows, count, *arrays)
+            if loss == loss:  # else it runs again in chunks, to see which holds the NaN
+                return loss, results
         parts = self._run_in_chunks(count, inputs, results)
         if isnan(loss := sum(parts)):
             self._report_nan(values, results, parts)
@@ -122,7 +127,9 @@ class Plan:
 
     def _run_in_chunks(self, count: float, inputs: list[Value], results: list[Array]) -> list[float]:
         def kernel(rows: int, *arrays: Value) -> float:
-            return self.kernel(rows * self.per_row, count, self.mean, *arrays)
+            if self.wake:
+                self.wake()
+            return self.kernel.run(rows * self.per_row, count, *arrays)
 
         return ChunkedCall(self.program, kernel, self.dtype, inputs, results).run(self.chunks)
 

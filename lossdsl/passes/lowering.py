@@ -7,7 +7,7 @@ from math import isfinite, sqrt
 from operator import and_, or_
 
 from lossdsl.functions import FUNCTIONS, applied
-from lossdsl.ir import ONE, SCALAR, F, Node, Shape, bottom_up, const, walk
+from lossdsl.ir import ONE, SCALAR, ZERO, F, Node, Shape, bottom_up, const, walk
 from lossdsl.passes.algebra import add_numbers, base_and_exponent, coefficient, factors, power, terms
 from lossdsl.passes.extents import extent
 from lossdsl.passes.facts import bounds, constant_exponent
@@ -70,6 +70,19 @@ def _square_root_of(term: Node) -> Node | None:
     return None
 
 
+def _power_of_sigmoid(node: Node) -> tuple[Node, Node] | None:
+    """exp(-k*softplus(x)) as (sigmoid(-x), k), for a scalar k. Its usual value, 2, needs no exponential."""
+    varying = [factor for factor in factors(node.args[0]) if factor.shape != SCALAR]
+    log = (
+        varying[0].args[0] if len(varying) == 1 and varying[0].op == "yielding" else next(iter(varying), node)
+    )
+    if len(varying) != 1 or log.op != "softplus":
+        return None
+    return F.sigmoid(-log.args[0]), Node(
+        "mul", -ONE, *(f for f in factors(node.args[0]) if f.shape == SCALAR)
+    )
+
+
 class _Lowering:
     def __init__(self) -> None:
         self.lowered: dict[Node, Node] = {}
@@ -100,6 +113,10 @@ class _Lowering:
             return F.add(ONE, excess)
         if node.op in ("min", "max"):
             return reduce(lambda a, b: Node(node.op, a, b), args)
+        if node.op == "exp" and (found := _power_of_sigmoid(node)):
+            is_square, square = self.all(map(simplify, (F.equal(found[1], 2), found[0] ** 2)))
+            general = node.with_args(args)
+            return {ONE: square, ZERO: general}.get(is_square) or F.where(is_square, square, general)
         computed = FUNCTIONS[node.op].computed
         return self.one(simplify(applied(computed, node))) if computed else node.with_args(args)
 

@@ -20,7 +20,7 @@ from lossdsl.passes.specialise import depends_on_batch, row_weight, specialise, 
 from lossdsl.passes.stabilise import restabilise, stabilise
 from lossdsl.syntax import Formula
 
-# With these two as inputs, one kernel serves both reductions.
+# With these two as inputs, one program serves both reductions.
 MEAN = "is mean"  # 1 or 0
 SHARE = "share of one element"  # 1/(count*width) in a mean, else 1
 
@@ -54,6 +54,11 @@ class Program:
     results: list[Result]
     splittable: bool  # whether runs of rows can be computed apart
     probes: int  # how many runs, with PROBE counting them, add up to the Hessian
+
+    @property
+    def rows_are_independent(self) -> bool:
+        """Whether runs of rows can also write their results apart."""
+        return self.splittable and all(result.shape.rows for result in self.results)
 
 
 @contextmanager

@@ -18,7 +18,7 @@ BATCH_LEVEL = f"sqrt(batch_mean({SQUARED_ERROR})) + mean(net_weights^2)"
 
 @pytest.fixture(autouse=True)
 def many_cores(monkeypatch):
-    monkeypatch.setattr(team, "_cores", lambda: 8)
+    monkeypatch.setattr(team, "cores", lambda: 8)
     monkeypatch.setattr(team, "_WORK_TO_START_THREADS", 0)
 
 

@@ -1,26 +1,17 @@
 """Calls the formula's kernels, and adds up gradients."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
-from numba.core import types
 
+from lossdsl.backends.numba.system import call_kernel
 from lossdsl.backends.numba.vector import lane_sum, load, splat, store
-from lossdsl.backends.numba.vector.binding import Argument, lanewise, operation
+from lossdsl.backends.numba.vector.binding import lanewise
 from lossdsl.backends.numba.vector.values import Lanes
 from lossdsl.models.engine.layout import Array, address, aligned_zeros
-from lossdsl.models.engine.ops import Chunk, Op, call_address
+from lossdsl.models.engine.ops import Chunk, Op
 from lossdsl.models.engine.records import Floats, Record, Words
 from lossdsl.objective import StepKernel
-
-
-@operation(lambda *_: types.float64)
-def _call_kernel(
-    address: Argument, slots: Argument, rows: Argument, stride: Argument, count: Argument
-) -> Any:
-    arguments = slots.value, rows.index, stride.index, count.cast(types.float64)
-    return call_address(address.builder, address.index, *arguments)
 
 
 @lanewise
@@ -69,7 +60,7 @@ class Loss(Op):
     stride: int
 
     def run(self, chunk: Chunk) -> float:
-        value: float = _call_kernel(
+        value: float = call_kernel(
             self.step_kernel, self.slots.addresses, chunk.size, self.stride, chunk.batch.count
         )
         return value
@@ -93,7 +84,7 @@ class Penalty(Op):
         for vector in range(self.vectors):
             store(self.packed_weights, count, load(self.parameters, vector * self.lanes))
             count += self.weights_in_vector[vector]
-        self.value[0] = _call_kernel(self.step_kernel, self.slots.addresses, count, count, count)
+        self.value[0] = call_kernel(self.step_kernel, self.slots.addresses, count, count, count)
         count = 0
         for vector in range(self.vectors):
             weights = self.weights_in_vector[vector]

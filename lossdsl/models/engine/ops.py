@@ -5,10 +5,10 @@ from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
-from llvmlite import ir
 from numba.core import types
 
 from lossdsl.backends.numba.cache import compile_callback
+from lossdsl.backends.numba.system import call_address
 from lossdsl.backends.numba.vector.binding import Argument, operation
 from lossdsl.models.engine.records import Floats, Record, RowNumbers, record_type
 
@@ -70,12 +70,6 @@ class Op(Record):
         source = f"from {cls.__module__} import {cls.__name__}\n\nrun = {cls.__name__}.run\n"
         signature = types.float64(record_type(cls, dtype), record_type(Chunk, dtype))
         return compile_callback(source, "run", signature)
-
-
-def call_address(builder: Any, address: Any, *arguments: Any) -> Any:
-    """Calls a C function that returns a double."""
-    function = ir.FunctionType(ir.DoubleType(), [argument.type for argument in arguments])
-    return builder.call(builder.inttoptr(address, function.as_pointer()), arguments)
 
 
 @operation(lambda op, chunk: types.float64)

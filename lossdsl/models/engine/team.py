@@ -1,6 +1,5 @@
 """Decides how work is cut up, and runs it on Python threads that last as long as the call."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from lossdsl.backends.numba.system import cores, yield_address
 from lossdsl.models.engine.layout import Array, round_up
 from lossdsl.models.engine.network import Network
 from lossdsl.models.engine.ops import Batch, Chunk, Op
 from lossdsl.models.engine.stages import Part
-from lossdsl.models.engine.threads import DISMISSED, Board, Help, Lead, Post, Share, Task, yield_address
+from lossdsl.models.engine.threads import DISMISSED, Board, Help, Lead, Post, Share, Task
 from lossdsl.models.engine.tiles import WIDEST
 
 _MOST_PARTS = 32
@@ -77,16 +77,12 @@ class Cut:
         return cls(-(-network.size // part_size), part_size, part_size, network.size)
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Team:
     """The calling thread and its helpers. With no pool, `fork()` and other callers find nothing to break."""
 
     def __init__(self, dtype: np.dtype[Any], threads: int | None, parts: int, work: float) -> None:
         self.dtype = dtype
-        self.workers = max(1, min(threads or parts, _cores(), parts)) if work > _WORK_TO_START_THREADS else 1
+        self.workers = max(1, min(threads or parts, cores(), parts)) if work > _WORK_TO_START_THREADS else 1
         self.batch = Batch()
         self._chunks = [Chunk(batch=self.batch, worker=worker) for worker in range(self.workers)]
 

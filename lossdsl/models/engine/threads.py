@@ -1,12 +1,10 @@
 """Shares the parts of a stage among threads, which spin between stages that may last microseconds."""
 
-import ctypes
-import sys
 from typing import Any
 
-from llvmlite import ir
 from numba.core import types
 
+from lossdsl.backends.numba.system import wait
 from lossdsl.backends.numba.vector.binding import Argument, operation
 from lossdsl.models.engine.ops import Chunk, Op, call
 from lossdsl.models.engine.records import Record, field_address
@@ -14,16 +12,6 @@ from lossdsl.models.engine.records import Record, field_address
 DISMISSED = -1
 
 _PART_BITS = 16
-_SPINS_BEFORE_YIELD = 1 << 15
-
-
-def yield_address() -> int:
-    """The C function that offers this core to another thread."""
-    if sys.platform == "win32":
-        function = ctypes.windll.kernel32.SwitchToThread
-    else:
-        function = ctypes.CDLL(None).sched_yield
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def _word(record: Argument, name: Argument) -> Any:
@@ -44,16 +32,6 @@ def _publish(record: Argument, name: Argument, value: Argument) -> None:
 def _raise_to(record: Argument, name: Argument, value: Argument) -> Any:
     """Returns the old value."""
     return record.builder.atomic_rmw("max", _word(record, name), value.index, "acq_rel")
-
-
-@operation(lambda give_way, spins: types.int64)
-def _wait(give_way: Argument, spins: Argument) -> Any:
-    """One turn of a spin. It returns `spins + 1`, and yields the core once the wait is long."""
-    builder = spins.builder
-    with builder.if_then(builder.icmp_signed(">", spins.index, spins.index.type(_SPINS_BEFORE_YIELD))):
-        function = ir.FunctionType(ir.IntType(32), []).as_pointer()
-        builder.call(builder.inttoptr(give_way.index, function), [])
-    return builder.add(spins.index, spins.index.type(1))
 
 
 # Moving a cache line between cores can take 200 ns, so what changes together shares a record.
@@ -129,7 +107,7 @@ class Lead(Op):
         total, spins = 0.0, 0
         for part in range(parts):
             while _read(board.tasks[part], "finished") != ticket:
-                spins = _wait(board.give_way, spins)
+                spins = wait(board.give_way, spins)
             total += board.tasks[part].result
         return total
 
@@ -146,7 +124,7 @@ class Help(Op):
         while seen != DISMISSED:
             ticket = _read(post, "ticket")
             if ticket == seen:
-                spins = _wait(give_way, spins)
+                spins = wait(give_way, spins)
             elif ticket != DISMISSED:
                 chunk.part, spins = ticket, 0
                 call(self.share, chunk)

@@ -65,6 +65,11 @@ def is_operator(node: Node) -> bool:
     return bool(template) and not template.endswith(")")
 
 
+def _is_fraction(x: Node) -> bool:
+    """Whether this is exp(-|y|)."""
+    return x.op == "exp" and x.args[0].op == "neg" and x.args[0].args[0].op == "abs"
+
+
 def expression(node: Node, texts: Sequence[str]) -> str:
     """The source for an elementwise node, given that of its arguments."""
     pairs = list(zip(node.args, texts, strict=True))
@@ -72,6 +77,8 @@ def expression(node: Node, texts: Sequence[str]) -> str:
     operands = [_as_mask(*pair) if place < masks else as_number(*pair) for place, pair in enumerate(pairs)]
     if not masks and all(arg.op == "const" for arg in node.args):
         operands[0] = as_vector(*pairs[0])
+    if node.op == "log1p" and _is_fraction(node.args[0]):
+        return f"log1p_of_fraction({operands[0]})"
     if node.op == "spread":
         return operands[0]
     template = FUNCTIONS[node.op].kernel

@@ -1,7 +1,6 @@
 """A whole kernel: its module, arguments and result. Of a formula's text only plain names get into it."""
 
 import re
-from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,23 +15,6 @@ from lossdsl.ir import COUNT, SCALAR, variable, walk
 from lossdsl.passes.pipeline import MEAN, SHARE, Program
 
 
-def array_kernel_source(program: Program, dtype: DTypeLike) -> str:
-    """`kernel(rows, count, mean, *inputs, *results)`, of floats and of flat, row-major arrays."""
-    inputs, results = _names(program)
-    scalars = {name for name, shape in zip(inputs, program.inputs.values(), strict=True) if shape == SCALAR}
-    arrays = [f"{name}_at = pointer({name}_in)" for name in inputs + results if name not in scalars]
-    parameters = ", ".join(["rows", "count", "mean", *(f"{name}_in" for name in inputs + results)])
-    return _module(program, dtype, parameters, arrays, lambda name: f"{name}_in", planar=False)
-
-
-def pointer_kernel_source(program: Program, dtype: DTypeLike, *, mean: bool, planar: bool) -> str:
-    """`kernel(slots, rows, stride, count)`, where `slots` holds the address of each input and result."""
-    inputs, results = _names(program)
-    arrays = [f"{name}_at = pointer_at(FLOAT, slots[{slot}])" for slot, name in enumerate(inputs + results)]
-    start = [*arrays, f"mean = {mean}"]
-    return _module(program, dtype, "slots, rows, stride, count", start, lambda name: f"{name}_at[0]", planar)
-
-
 def _names(program: Program) -> tuple[list[str], list[str]]:
     """Stems for the variables of the inputs and the results. Each is only ever used with a suffix."""
     inputs = {
@@ -45,14 +27,11 @@ def _names(program: Program) -> tuple[list[str], list[str]]:
     return list(inputs.values()), results
 
 
-def _module(
-    program: Program,
-    dtype: DTypeLike,
-    parameters: str,
-    start: list[str],
-    scalar: Callable[[str], str],
-    planar: bool,
-) -> str:
+def kernel_source(program: Program, dtype: DTypeLike, *, mean: bool, planar: bool) -> str:
+    """`kernel(slots, rows, stride, count)`, where `slots` holds the address of each input and result.
+
+    With `planar`, row i of output k is at k*stride + i; else at i*width + k.
+    """
     code = Code(vector.lanes(dtype), np.dtype(dtype).itemsize)
     roots = [program.per_row, program.once, *(result.node for result in program.results)]
     nodes = walk(*roots)
@@ -67,12 +46,12 @@ def _module(
         node: name.lower() for node, name in lists.items()
     }
     scope = Scope(code, layout, arrays, Usage(roots))
-    supplied = {variable(COUNT): "count", variable(MEAN): "mean", variable(SHARE): "share"}
-    code.line(f"share = 1.0 / (count * {program.width}) if mean else 1.0")
+    supplied = {variable(COUNT): "count", variable(MEAN): str(float(mean)), variable(SHARE): "share"}
+    code.line(f"share = 1.0 / (count * {program.width})" if mean else "share = 1.0")
     for node in nodes:
         if node.op == "input" and node.shape == SCALAR:
-            stem = stems.get(node) or supplied[node]
-            scope.names[node] = code.assign(f"{stem}_", f"splat(FLOAT, {supplied.get(node) or scalar(stem)})")
+            value = supplied.get(node) or f"{stems[node]}_at[0]"
+            scope.names[node] = code.assign(f"{stems.get(node, 'supplied')}_", f"splat(FLOAT, {value})")
     code.line("broken = first_lanes(FLOAT, 0)")
     loss = emit_program(
         program, scope, {result: f"{stem}_at" for result, stem in zip(program.results, results, strict=True)}
@@ -81,6 +60,7 @@ def _module(
         code.line(f"{array}[0] = 0  # Numba frees an array after its last use")
     code.line(f"return nan if any_lane(broken) else {loss}")
 
+    start = [f"{name}_at = pointer_at(FLOAT, slots[{slot}])" for slot, name in enumerate(inputs + results)]
     start += [f"{name.lower()} = pointer({name})" for name in lists.values()]
     body = "".join(f"    {line}\n" for line in start + code.buffers + code.lines)
     called = set(re.findall(r"\b(\w+)\(", body))
@@ -93,5 +73,5 @@ def _module(
     return (
         f"from math import inf, nan\n\nimport numpy as np\n\n{''.join(imports)}\n"
         f"FLOAT = np.{np.dtype(dtype).name}\nLANES = {code.lanes}\n{''.join(constants)}\n\n"
-        f"def kernel({parameters}):\n{body}"
+        f"def kernel(slots, rows, stride, count):\n{body}"
     )

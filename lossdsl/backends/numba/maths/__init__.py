@@ -4,7 +4,7 @@ from lossdsl.backends.numba.maths.exact import absolute, floor, maximum, minimum
 from lossdsl.backends.numba.maths.exponential import exp, expm1, expm1_minus_x
 from lossdsl.backends.numba.maths.gamma import lgamma, lgamma_difference, polygamma, polygamma_difference
 from lossdsl.backends.numba.maths.hyperbolic import asinh, atanh, cosh, logcosh, sinh, tanh
-from lossdsl.backends.numba.maths.logarithm import log, log1p, log1p_minus_x
+from lossdsl.backends.numba.maths.logarithm import log, log1p, log1p_minus_x, log1p_of_fraction
 from lossdsl.backends.numba.maths.normal import (
     erf,
     erfc,
@@ -35,6 +35,7 @@ __all__ = [
     "log",
     "log1p",
     "log1p_minus_x",
+    "log1p_of_fraction",
     "log_normal_cdf",
     "logcosh",
     "maximum",

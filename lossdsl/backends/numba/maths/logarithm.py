@@ -67,3 +67,10 @@ def log1p(x: Lanes) -> Lanes:
 def log1p_minus_x(x: Lanes) -> Lanes:
     minus_s, rest = _atanh_factors(x, "atanh_wide")
     return select(abs(minus_s) < 0.5, minus_s * rest, select(x.equals(math.inf), -x, log1p(x) - x))
+
+
+@routine
+def log1p_of_fraction(x: Lanes) -> Lanes:
+    """log1p for 0 <= x <= 1, as softplus needs it, with less to do than `split`."""
+    upper = x > math.sqrt(2) - 1
+    return combine(select(upper, multiply_add(x, 0.5, -0.5), x), select(upper, x.like(1), 0))
