@@ -96,7 +96,7 @@ def other_results(sizes=(3_001, 1_000_003)) -> Iterator[Result]:
         yield measure(CASES[1], elements, strided=True)
 
 
-def beside_scikit_learn(sizes=(3_001, 1_000_003)) -> Iterator[Result]:
+def beside_scikit_learn(sizes=(3_001, 50_000, 1_000_003)) -> Iterator[Result]:
     """`grad_and_hess` in float64. Both sides fill buffers, and scikit-learn uses every core."""
     rivals = [
         ("squared error", "(pred - label)^2/2", sklearn_losses.HalfSquaredError(), CASES[0]),

@@ -4,7 +4,6 @@ python benchmarks/scaling.py
 """
 
 import json
-import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -24,7 +23,8 @@ def table(rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    """On Linux. `getrusage` would report the parent's peak, if that is higher."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1e3
 
 
 def prepared(job: str, rows: int, path: str):

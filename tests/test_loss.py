@@ -232,9 +232,10 @@ def test_a_zero_factor_wins_at_a_pole():
         ("where(pred > 0, log(pred), 0) + exp(log(pred + 1))", -2, "log(pred + 1)"),
         ("max(log(pred), 0)", -2, "log(pred)"),
         ("sqrt(batch_mean(log(pred)^2))", -2, "log(pred)"),
-        ("0*exp(pred)", 1000, "0*exp(pred)"),
+        ("pred + min(pred - 1000, 0)*exp(pred)", 1000, "min(pred - 1000, 0)*exp(pred)"),
         ("pred/pred", 0, "pred/pred"),
         ("pred^2", np.nan, "pred"),
+        ("relu(pred)", np.nan, "pred"),
     ],
 )
 def test_nan_is_traced_to_its_row_and_part(formula, bad, expression):
@@ -255,6 +256,11 @@ def test_opposite_infinities_are_an_error_only_where_they_are_added():
 def test_float32_weights_are_added_in_the_precision_of_pred():
     weights = RANDOM.uniform(size=1000).astype(np.float32)
     assert SQUARED(np.ones(1000), 0, sample_weight=weights) == pytest.approx(1, rel=1e-14)
+
+
+def test_zero_times_an_overflow_is_not_hidden():
+    with pytest.raises(NumericError, match=r"0\*exp\(pred\) is NaN"):
+        lossdsl.compile("0*exp(pred)")([1000.0])
 
 
 def test_nan_in_a_gradient_alone_is_reported():

@@ -72,7 +72,7 @@ class Plan:
         if self.per_row > 1:
             shapes = {name: PER_ROW if shape.rows else shape for name, shape in shapes.items()}
         unreduced = task.reduction == "none" and task.returns_value
-        request = Request(tuple(shapes.items()), task.wrt, task.hessian, unreduced)
+        request = Request(tuple(shapes.items()), task.wrt, task.hessian, unreduced, task.returns_value)
         self.program, self.kernel = _compiled(formula, request, self.dtype, self.mean)
         self.wake = self.kernel.waker(self.rows)
         self.names = list(shapes)
@@ -163,17 +163,15 @@ class Plan:
             given.insert(0, empty(self.result_shapes[0], self.dtype))
         if len(given) != len(self.result_shapes):
             raise InputError(f"This call fills {len(self.result_shapes)} arrays, but out has {len(given)}")
-        others = list(values.values())
-        for array, shape in zip(given, self.result_shapes, strict=True):
+        others = [*values.values()]
+        for place, array in enumerate(given):
+            shape = self.result_shapes[place]
             fits = type(array) is ndarray and array.shape == shape and array.dtype == self.dtype
             if not (fits and array.flags.writeable):
                 raise InputError(f"out must be a writable {self.dtype} array of the shape {shape}")
             for other in others:
-                if type(other) is ndarray and _overlap(array, other):
+                is_view = type(other) is ndarray and (other.base is not None or array.base is not None)
+                if other is array or (is_view and np.shares_memory(array, other)):
                     raise InputError("out overlaps an input or another result")
             others.append(array)
         return given
-
-
-def _overlap(a: Array, b: Array) -> bool:
-    return a is b if a.flags.owndata and b.flags.owndata else np.shares_memory(a, b)

@@ -10,6 +10,8 @@ from lossdsl.functions import FUNCTIONS
 from lossdsl.ir import CONDITIONS, COUNT, WEIGHT, Node, bottom_up
 from lossdsl.ir.ranges import NONNEGATIVE, POSITIVE, REAL, Range
 
+IS_NAN = "is NaN"
+
 
 def constant_exponent(node: Node) -> float | None:
     """The exponent, if `node` is a power and that is a number."""
@@ -79,7 +81,7 @@ def hazards(node: Node) -> frozenset[tuple[str, Node]]:
     if node.op in CONDITIONS:
         return frozenset()
     if (node.op == "input" and node.shape.rows) or (node.op == "const" and node.value != node.value):
-        return frozenset([("is NaN", node)])
+        return frozenset([(IS_NAN, node)])
     found = frozenset().union(*map(hazards, node.args))
     if not node.args:
         return found

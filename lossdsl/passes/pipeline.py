@@ -11,6 +11,7 @@ from lossdsl.errors import FormulaError
 from lossdsl.ir import COUNT, ONE, ROWS, SCALAR, ZERO, F, Node, Shape, input_names, variable, walk
 from lossdsl.passes.cancellation import without_cancellation
 from lossdsl.passes.derivative import pull_back, times
+from lossdsl.passes.facts import IS_NAN, hazards
 from lossdsl.passes.hessian import PROBE, hessian_diagonal
 from lossdsl.passes.kinks import averaged_at_kinks
 from lossdsl.passes.lowering import lower
@@ -32,6 +33,7 @@ class Request(NamedTuple):
     wrt: tuple[str, ...] = ()
     hessian: bool = False
     unreduced: bool = False
+    needs_value: bool = True  # else the loss may be any number that is NaN where the loss is
 
 
 class Result(NamedTuple):
@@ -96,6 +98,8 @@ def build_program(formula: Formula, request: Request) -> Program:
             results.append(
                 Result(kind, name, weighted(times(share, node), weight) if by_row else node, x.shape)
             )
+    if not request.needs_value and splittable and not formula.calls("isnan"):
+        per_row = _as_quick_a_nan(per_row)
     values = [weighted(per_row, weight), once, *(result.node for result in results)]
     finished = [without_cancellation(simplify(node)) for node in values]
     first_derivative = 2 + request.unreduced
@@ -110,6 +114,13 @@ def build_program(formula: Formula, request: Request) -> Program:
         splittable=splittable,
         probes=max(node.shape.width for node in walk(*nodes)) if probed else 1,
     )
+
+
+def _as_quick_a_nan(loss: Node) -> Node:
+    """The sum of the inputs, if the loss is defined wherever they are."""
+    if any(kind != IS_NAN or node.op != "input" for kind, node in hazards(loss)):
+        return loss
+    return reduce(add, [F.sum(node) for node in walk(loss) if node.op == "input"], ZERO)
 
 
 def derivatives(root: Node, x: Node, hessian: bool, shift: Shift) -> list[Node]:

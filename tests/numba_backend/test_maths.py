@@ -158,6 +158,10 @@ class TestTwoArguments:
         y = (x * log_uniform(np.random.default_rng(1), -12, 0, len(x))).astype(dtype)
         assert_within(errors_of("hypot(a, b)", mp.hypot, x, y), 1.5, x, y)
 
+    def test_log1p_of_a_fraction(self, dtype):
+        x = np.r_[np.linspace(0, 1, 300), log_uniform(np.random.default_rng(0), -140, 0, 100)].astype(dtype)
+        assert_within(errors_of("log1p_of_fraction(a)", mp.log1p, x), 2, x)
+
     def test_lgamma_difference_does_not_cancel(self, dtype):
         def exact(x, d):
             with mp.workprec(240):

@@ -4,6 +4,7 @@ import os
 from _thread import LockType
 from contextlib import suppress
 from threading import Lock, Thread
+from time import perf_counter
 
 import numpy as np
 from numba import config, types
@@ -12,8 +13,11 @@ from lossdsl.backends.numba import sharing
 from lossdsl.backends.numba.cache import compile_function
 from lossdsl.backends.numba.system import cores, yield_address
 
+_BURST_SECONDS = 100e-6
+
 BOARD = np.zeros(sharing.BOARD_WORDS, np.int64)
 _gates: list[LockType] = []
+_last_call = 0.0
 
 
 def _reset() -> None:
@@ -49,3 +53,11 @@ def wake(count: int) -> None:
         if gate.locked():
             with suppress(RuntimeError):  # another caller was quicker
                 gate.release()
+
+
+def wake_in_a_burst(count: int) -> None:
+    """Waking takes longer than a short call, but a helper then stays awake for the calls that follow."""
+    global _last_call
+    since, _last_call = _last_call, perf_counter()
+    if _last_call - since < _BURST_SECONDS:
+        wake(count)

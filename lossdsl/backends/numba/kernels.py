@@ -11,12 +11,17 @@ from numpy.typing import DTypeLike
 from lossdsl.backends.numba import helpers, sharing
 from lossdsl.backends.numba.cache import compile_callback, compile_source
 from lossdsl.backends.numba.emitter import kernel_source
-from lossdsl.ir import SCALAR
+from lossdsl.backends.numba.emitter.outputs import is_costly
+from lossdsl.backends.numba.target import lanes
+from lossdsl.ir import SCALAR, walk
 from lossdsl.passes.pipeline import Program
 
 _KERNEL = types.float64(types.CPointer(types.intp), types.intp, types.intp, types.float64)
-_PART = 1 << 12  # elements: a microsecond or more of work
+# Work is counted in vector operations, of which a core does about 8 in a nanosecond.
+_WORK_OF_A_PART = 8_000
+_WORK_OF_A_FUNCTION = 15
 _PARTS_FOR_A_THREAD = 2
+_PARTS_TO_WAKE = 24  # fewer pay only in a burst of calls
 _WHOLE_ROWS = 64  # so that parts end on whole vectors and cache lines
 
 _LAUNCHER = """
@@ -59,13 +64,22 @@ def _launcher(are_scalars: tuple[bool, ...], dtype: np.dtype[Any]) -> Callable[.
     return launch
 
 
+def _work_of_a_row(program: Program) -> int:
+    nodes = walk(program.per_row, *(result.node for result in program.results))
+    work = (
+        node.shape.width * (_WORK_OF_A_FUNCTION if is_costly(node) else 1)
+        for node in nodes
+        if node.shape.rows
+    )
+    return sum(work) + _WORK_OF_A_FUNCTION
+
+
 class ArrayKernel:
     """`run(rows, count, *inputs, *results)` takes floats and flat, row-major arrays, and checks nothing."""
 
     def __init__(self, program: Program, dtype: np.dtype[Any], mean: bool) -> None:
         shapes = [*program.inputs.values(), *(result.shape for result in program.results)]
-        widest = max(shape.width for shape in shapes)
-        rows = max(1, _PART // widest)
+        rows = max(1, _WORK_OF_A_PART * lanes(dtype) // _work_of_a_row(program))
         self._least_rows = rows - rows % _WHOLE_ROWS if rows > _WHOLE_ROWS else rows
         if not program.rows_are_independent or len(shapes) > sharing.MOST_SLOTS:
             self._least_rows = np.iinfo(np.intp).max // 4
@@ -82,5 +96,7 @@ class ArrayKernel:
 
     def waker(self, rows: int) -> Callable[[], None] | None:
         """What to call before a run of so many rows, if helpers pay."""
-        count = min(helpers.most_helpers(), rows // (self._least_rows * _PARTS_FOR_A_THREAD) - 1)
-        return partial(helpers.wake, count) if count > 0 else None
+        parts = rows // self._least_rows
+        count = min(helpers.most_helpers(), parts // _PARTS_FOR_A_THREAD - 1)
+        wake = helpers.wake if parts >= _PARTS_TO_WAKE else helpers.wake_in_a_burst
+        return partial(wake, count) if count > 0 else None
