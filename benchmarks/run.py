@@ -1,4 +1,4 @@
-"""Every figure of docs/speed.md, and its chart. It wants an idle machine for about a quarter of an hour.
+"""Every figure of docs/speed.md, and its chart. It wants an idle machine for about five minutes.
 
 pip install ".[benchmarks]" && python benchmarks/run.py
 """
@@ -23,7 +23,7 @@ def draw(kernel_results: list[kernels.Result], training_results: list[training.R
         left.plot([r.ratio for r in found], [r.name for r in found], marker, label=f"{elements:,} elements")
     left.set(title="value_and_grad", xscale="log", xlabel="times faster than the faster peer")
     left.set_xticks([1, 2, 5, 10, 20], ["1", "2", "5", "10", "20"])
-    left.legend(fontsize="small", loc="best")
+    figure.legend(loc="outside lower left", ncols=3, frameon=False)
     names = [f"{result.case.network}\nbatch {result.case.batch_size:,}" for result in training_results]
     right.bar_label(right.barh(names, [result.ratio for result in training_results]), fmt="%.1f", padding=2)
     right.set(title="one Adam step", xlabel="times faster than JAX in one lax.scan")

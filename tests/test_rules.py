@@ -48,6 +48,10 @@ def test_rule_keeps_values_and_keeps_undefined_things_undefined(line):
         assert not list(rewrites(line, typed, simplify))
 
 
+def is_tiny(function, x):
+    return function.domain.low <= x <= function.domain.high and abs(function.numpy(x)) < 2e-5
+
+
 def computed(node, x):
     [stable] = spell_out_softmax([simplify(node)], Shift.CONSTANT)
     return evaluate(lower([stable]), {"x": x}, len(x), np.float64)[0]
@@ -78,7 +82,7 @@ def test_record_agrees_with_its_function(name):
         np.testing.assert_allclose(computed(form, x), right, rtol=1e-12, atol=1e-14)
     if function.fades:
         u, k = applied(function.fades, call)
-        tiny = np.array([[point] for point in (1e-5, -12, 4.5) if abs(function.numpy(point)) < 2e-5])
+        tiny = np.array([[point] for point in (1e-5, -12, 4.5) if is_tiny(function, point)])
         assert input_names(u) == {"x"} and len(tiny)
         np.testing.assert_allclose(computed(u * F.exp(k * u), tiny), function.numpy(tiny), rtol=1e-9)
 
