@@ -18,7 +18,7 @@ from lossdsl.extras import require
 from lossdsl.ir import Node
 from lossdsl.library import CALLABLE, LIBRARY
 from lossdsl.passes.pipeline import Request, build_program
-from lossdsl.passes.readable import readable_text
+from lossdsl.passes.showing.readable import readable_text
 from lossdsl.passes.specialise import stream_names, typical_shapes
 from lossdsl.syntax import Formula, parse
 from lossdsl.syntax.constants import default_node

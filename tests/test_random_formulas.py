@@ -12,11 +12,11 @@ from oracle import Oracle
 import lossdsl
 from lossdsl.backends.arrays import evaluate
 from lossdsl.ir import PER_ROW, walk
-from lossdsl.passes.cancellation import without_cancellation
-from lossdsl.passes.facts import bounds
+from lossdsl.passes.canonical.facts import bounds
 from lossdsl.passes.lowering import lower
 from lossdsl.passes.specialise import specialise
-from lossdsl.passes.stabilise import stabilise
+from lossdsl.passes.stability.cancellation import without_cancellation
+from lossdsl.passes.stability.stabilise import stabilise
 
 
 def random_inputs(formula, rows, outputs, weighted):

@@ -8,11 +8,11 @@ import lossdsl
 from lossdsl.backends.arrays import evaluate
 from lossdsl.functions import FUNCTIONS, MIXING, PUBLIC, applied
 from lossdsl.ir import PER_ROW, F, Node, Shape, input_names, rewrite, variable
+from lossdsl.passes.canonical.matcher import parse_rule, rewrites
+from lossdsl.passes.canonical.rules import IDENTITIES, RULES
+from lossdsl.passes.canonical.simplify import simplify
 from lossdsl.passes.lowering import lower
-from lossdsl.passes.matcher import parse_rule, rewrites
-from lossdsl.passes.rules import IDENTITIES, RULES
-from lossdsl.passes.simplify import simplify
-from lossdsl.passes.softmax import Shift, spell_out_softmax
+from lossdsl.passes.stability.softmax import Shift, spell_out_softmax
 
 RANDOM = np.random.default_rng(0)
 SAMPLES = {name: RANDOM.normal(size=(200, 3)) * 2 for name in "xyz"} | {"c": RANDOM.integers(0, 2, (200, 3))}

@@ -10,8 +10,8 @@ from lossdsl.analysis.rewrites import rewrites
 from lossdsl.ir import walk
 from lossdsl.library import LIBRARY
 from lossdsl.loss import Loss
-from lossdsl.passes.display import Written
-from lossdsl.passes.readable import IN_LOGS, readable, readable_text, shapes_to_show
+from lossdsl.passes.showing.display import Written
+from lossdsl.passes.showing.readable import IN_LOGS, readable, readable_text, shapes_to_show
 from lossdsl.passes.specialise import stream_names
 from lossdsl.syntax.latex import aligned, expression_latex, name_latex
 from lossdsl.syntax.printing import formula_text

@@ -11,7 +11,7 @@ from lossdsl.analysis.probe import Array, Probe
 from lossdsl.backends.arrays import evaluate
 from lossdsl.ir import COUNT, SCALAR, Shape
 from lossdsl.loss import apply_output, compile
-from lossdsl.passes.hessian import PROBE
+from lossdsl.passes.derivatives.hessian import PROBE
 from lossdsl.passes.pipeline import MEAN, SHARE, Request, build_program
 from lossdsl.syntax import Formula
 

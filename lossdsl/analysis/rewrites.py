@@ -16,15 +16,15 @@ from lossdsl.analysis.probe import Array
 from lossdsl.backends.arrays import evaluate
 from lossdsl.ir import COUNT, Node, Shape, input_names, substitute, walk
 from lossdsl.loss import Loss
-from lossdsl.passes.cancellation import without_cancellation
-from lossdsl.passes.display import Written, as_written
+from lossdsl.passes.canonical.simplify import simplify
 from lossdsl.passes.lowering import lower
 from lossdsl.passes.pipeline import bounded_depth
-from lossdsl.passes.readable import shapes_to_show, without_guards, works_in_logs
-from lossdsl.passes.simplify import simplify
-from lossdsl.passes.softmax import Shift, spell_out_softmax
+from lossdsl.passes.showing.display import Written, as_written
+from lossdsl.passes.showing.readable import shapes_to_show, without_guards, works_in_logs
 from lossdsl.passes.specialise import output_count, specialise, stream_names
-from lossdsl.passes.stabilise import stabilise
+from lossdsl.passes.stability.cancellation import without_cancellation
+from lossdsl.passes.stability.softmax import Shift, spell_out_softmax
+from lossdsl.passes.stability.stabilise import stabilise
 
 _SIZES = (1e-2, 1e-4, 1e-9, 5, 10, 20, 50, 100, 200, 1e3, 1e5, 1e10, 1e20, 1e-20)
 _LABELS = (0.0, 1.0, 3.0)

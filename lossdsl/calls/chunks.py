@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from lossdsl.calls.arguments import Array, Value
 from lossdsl.ir import SCALAR
-from lossdsl.passes.hessian import PROBE
+from lossdsl.passes.derivatives.hessian import PROBE
 from lossdsl.passes.pipeline import Program
 
 CHUNK = 1 << 17  # elements: few enough to convert in the cache

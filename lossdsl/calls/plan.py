@@ -13,7 +13,7 @@ from lossdsl.calls.chunks import ChunkedCall, chunks_of_rows
 from lossdsl.calls.diagnosis import explain_nan, explain_opposite_infinities
 from lossdsl.errors import InputError, NumericError
 from lossdsl.ir import PER_ROW, SCALAR, WEIGHT, Shape
-from lossdsl.passes.hessian import PROBE
+from lossdsl.passes.derivatives.hessian import PROBE
 from lossdsl.passes.pipeline import Program, Request, build_program
 from lossdsl.syntax import Formula, parse
 

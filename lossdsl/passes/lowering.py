@@ -8,10 +8,17 @@ from operator import and_, or_
 
 from lossdsl.functions import FUNCTIONS, applied
 from lossdsl.ir import ONE, SCALAR, ZERO, F, Node, Shape, bottom_up, const, walk
-from lossdsl.passes.algebra import add_numbers, base_and_exponent, coefficient, factors, power, terms
-from lossdsl.passes.extents import extent
-from lossdsl.passes.facts import bounds, constant_exponent
-from lossdsl.passes.simplify import simplify
+from lossdsl.passes.canonical.algebra import (
+    add_numbers,
+    base_and_exponent,
+    coefficient,
+    factors,
+    power,
+    terms,
+)
+from lossdsl.passes.canonical.facts import bounds, constant_exponent
+from lossdsl.passes.canonical.simplify import simplify
+from lossdsl.passes.stability.extents import extent
 
 _MOST_UNROLLED = 16
 _YIELDING = ("yielding", "mixture_exp")

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 from lossdsl.errors import FormulaError
 from lossdsl.ir import COUNT, ONE, ROWS, SCALAR, ZERO, F, Node, Shape, input_names, variable, walk
-from lossdsl.passes.cancellation import without_cancellation
-from lossdsl.passes.derivative import pull_back, times
-from lossdsl.passes.facts import IS_NAN, hazards
-from lossdsl.passes.hessian import PROBE, hessian_diagonal
-from lossdsl.passes.kinks import averaged_at_kinks
+from lossdsl.passes.canonical.facts import IS_NAN, hazards
+from lossdsl.passes.canonical.simplify import simplify
+from lossdsl.passes.derivatives.derivative import pull_back, times
+from lossdsl.passes.derivatives.hessian import PROBE, hessian_diagonal
+from lossdsl.passes.derivatives.kinks import averaged_at_kinks
 from lossdsl.passes.lowering import lower
-from lossdsl.passes.simplify import simplify
-from lossdsl.passes.softmax import Shift, spell_out_softmax
 from lossdsl.passes.specialise import depends_on_batch, row_weight, specialise, weighted
-from lossdsl.passes.stabilise import restabilise, stabilise
+from lossdsl.passes.stability.cancellation import without_cancellation
+from lossdsl.passes.stability.softmax import Shift, spell_out_softmax
+from lossdsl.passes.stability.stabilise import restabilise, stabilise
 from lossdsl.syntax import Formula
 
 # With these two as inputs, one program serves both reductions.

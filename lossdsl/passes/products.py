@@ -23,16 +23,16 @@ from lossdsl.ir import (
     variable,
     walk,
 )
-from lossdsl.passes.algebra import factors
-from lossdsl.passes.cancellation import without_cancellation
-from lossdsl.passes.derivative import plus, pull_back, push_forward, times
-from lossdsl.passes.kinks import averaged_at_kinks
+from lossdsl.passes.canonical.algebra import factors
+from lossdsl.passes.canonical.simplify import simplify
+from lossdsl.passes.derivatives.derivative import plus, pull_back, push_forward, times
+from lossdsl.passes.derivatives.kinks import averaged_at_kinks
 from lossdsl.passes.lowering import lower
 from lossdsl.passes.pipeline import MEAN, bounded_depth, row_and_batch_parts
-from lossdsl.passes.simplify import simplify
-from lossdsl.passes.softmax import Shift, spell_out_softmax
 from lossdsl.passes.specialise import depends_on_batch, row_weight, specialise, weighted
-from lossdsl.passes.stabilise import restabilise, stabilise
+from lossdsl.passes.stability.cancellation import without_cancellation
+from lossdsl.passes.stability.softmax import Shift, spell_out_softmax
+from lossdsl.passes.stability.stabilise import restabilise, stabilise
 from lossdsl.syntax import Formula
 
 COTANGENT, TANGENT = "cotangent ", "tangent "  # no formula can spell a name with a space

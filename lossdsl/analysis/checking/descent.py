@@ -11,9 +11,9 @@ from lossdsl.analysis.checking.report import Finding
 from lossdsl.analysis.landscape import Landscape, Line, numbers
 from lossdsl.analysis.probe import MOST_APART, Array, Probe
 from lossdsl.ir import F, Node, Shape, const, substitute, variable
-from lossdsl.passes.facts import bounds
+from lossdsl.passes.canonical.facts import bounds
 from lossdsl.passes.specialise import specialise
-from lossdsl.passes.stabilise import stabilise
+from lossdsl.passes.stability.stabilise import stabilise
 from lossdsl.syntax import Formula
 
 _RUNGS = np.linspace(0, 1, 36)

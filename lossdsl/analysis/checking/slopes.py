@@ -12,11 +12,11 @@ from lossdsl.analysis.landscape import Landscape, Line, Sample, numbers
 from lossdsl.analysis.probe import Array
 from lossdsl.functions.piecewise import PIECEWISE
 from lossdsl.ir import CONDITIONS, ONE, ZERO, variable
-from lossdsl.passes.derivative import pull_back
-from lossdsl.passes.simplify import simplify
-from lossdsl.passes.softmax import Shift, spell_out_softmax
+from lossdsl.passes.canonical.simplify import simplify
+from lossdsl.passes.derivatives.derivative import pull_back
 from lossdsl.passes.specialise import specialise
-from lossdsl.passes.stabilise import stabilise
+from lossdsl.passes.stability.softmax import Shift, spell_out_softmax
+from lossdsl.passes.stability.stabilise import stabilise
 
 _ROUNDING = 1e-14
 _UNDERFLOW = 1e-100

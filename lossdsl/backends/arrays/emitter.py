@@ -13,7 +13,7 @@ from lossdsl.backends.arrays.composites import composite
 from lossdsl.backends.arrays.libraries import LIBRARIES, Library
 from lossdsl.functions import FUNCTIONS
 from lossdsl.ir import CONDITIONS, ONE, REDUCTIONS, ROWS, Node, Shape, walk
-from lossdsl.passes.derivative import BACKWARDS
+from lossdsl.passes.derivatives.derivative import BACKWARDS
 from lossdsl.passes.products import COTANGENT
 
 _ATOM, _POWER, _NEGATION, _PRODUCT, _SUM, _LOGIC = range(6)  # from the tightest binding to the loosest

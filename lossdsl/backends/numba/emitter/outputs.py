@@ -11,7 +11,7 @@ from lossdsl.backends.numba.emitter.layouts import Layout
 from lossdsl.backends.numba.emitter.usage import Usage
 from lossdsl.functions import MIXING
 from lossdsl.ir import CONDITIONS, Node, walk
-from lossdsl.passes.derivative import BACKWARDS
+from lossdsl.passes.derivatives.derivative import BACKWARDS
 
 _LONGEST_INLINED = 50  # characters
 _CHEAP = {

@@ -20,17 +20,17 @@ from lossdsl.ir import (
     variable,
     walk,
 )
-from lossdsl.passes.algebra import coefficient, factors, product
-from lossdsl.passes.cancellation import without_cancellation
-from lossdsl.passes.display import WIDTH, Written, as_written, in_public_functions
-from lossdsl.passes.facts import constant_exponent, hazards
-from lossdsl.passes.hessian import PROBE
+from lossdsl.passes.canonical.algebra import coefficient, factors, product
+from lossdsl.passes.canonical.facts import constant_exponent, hazards
+from lossdsl.passes.canonical.simplify import simplify
+from lossdsl.passes.derivatives.hessian import PROBE
 from lossdsl.passes.pipeline import bounded_depth, derivatives
-from lossdsl.passes.simplify import simplify
-from lossdsl.passes.softmax import Shift, spell_out_softmax
+from lossdsl.passes.showing.display import WIDTH, Written, as_written, in_public_functions
+from lossdsl.passes.showing.tidy import without_zeros
 from lossdsl.passes.specialise import depends_on_batch, output_count, specialise, stream_names, typical_shapes
-from lossdsl.passes.stabilise import stabilise
-from lossdsl.passes.tidy import without_zeros
+from lossdsl.passes.stability.cancellation import without_cancellation
+from lossdsl.passes.stability.softmax import Shift, spell_out_softmax
+from lossdsl.passes.stability.stabilise import stabilise
 from lossdsl.syntax import Formula
 from lossdsl.syntax.printing import formula_text
 

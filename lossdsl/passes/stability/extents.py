@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from lossdsl.functions import FUNCTIONS, applied
 from lossdsl.ir import Node, bottom_up
-from lossdsl.passes.algebra import coefficient, factors
-from lossdsl.passes.facts import bounds, constant_exponent
-from lossdsl.passes.simplify import simplify
+from lossdsl.passes.canonical.algebra import coefficient, factors
+from lossdsl.passes.canonical.facts import bounds, constant_exponent
+from lossdsl.passes.canonical.simplify import simplify
 
 # As this node goes to plus (True) or minus (False) infinity.
 Direction = tuple[Node, bool]

@@ -8,10 +8,10 @@ from collections import Counter
 
 from lossdsl.functions import FUNCTIONS, MIXING
 from lossdsl.ir import ONE, F, Node, substitute, walk
-from lossdsl.passes.algebra import factors
-from lossdsl.passes.cancellation import without_cancellation
-from lossdsl.passes.facts import constant_exponent
-from lossdsl.passes.simplify import simplify
+from lossdsl.passes.canonical.algebra import factors
+from lossdsl.passes.canonical.facts import constant_exponent
+from lossdsl.passes.canonical.simplify import simplify
+from lossdsl.passes.stability.cancellation import without_cancellation
 
 
 def _scale_and_kink(x: Node) -> tuple[Node, Node]:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from lossdsl.functions import FUNCTIONS, applied
 from lossdsl.ir import ONE, ZERO, F, Node, substitute, walk
-from lossdsl.passes.algebra import base_and_exponent, factors, terms
-from lossdsl.passes.exponentials import logarithm
-from lossdsl.passes.facts import bounds, constant_exponent
-from lossdsl.passes.identities import difference
-from lossdsl.passes.polynomials import UNIT, from_polynomial, full_polynomial
-from lossdsl.passes.simplify import simplify
+from lossdsl.passes.canonical.algebra import base_and_exponent, factors, terms
+from lossdsl.passes.canonical.facts import bounds, constant_exponent
+from lossdsl.passes.canonical.polynomials import UNIT, from_polynomial, full_polynomial
+from lossdsl.passes.canonical.simplify import simplify
+from lossdsl.passes.stability.exponentials import logarithm
+from lossdsl.passes.stability.identities import difference
 
 _LEVELS = 4
 _MOST_FACTORS = 6  # longer products come from deep chain rules, and have nothing to cancel against

@@ -7,9 +7,17 @@ from math import prod
 
 from lossdsl.functions import MIXING
 from lossdsl.ir import CONDITIONS, ONE, ZERO, F, Node, bottom_up, const, rewrite, substitute, walk
-from lossdsl.passes.algebra import add, base_and_exponent, coefficient, factors, is_residual, power, product
-from lossdsl.passes.facts import constant_exponent
-from lossdsl.passes.polynomials import (
+from lossdsl.passes.canonical.algebra import (
+    add,
+    base_and_exponent,
+    coefficient,
+    factors,
+    is_residual,
+    power,
+    product,
+)
+from lossdsl.passes.canonical.facts import constant_exponent
+from lossdsl.passes.canonical.polynomials import (
     Monomial,
     Polynomial,
     added,
@@ -20,7 +28,7 @@ from lossdsl.passes.polynomials import (
     polynomial,
     times_monomial,
 )
-from lossdsl.passes.simplify import simplify
+from lossdsl.passes.canonical.simplify import simplify
 
 _MOST_NODES = 600  # in a graph that is searched for shorter forms
 _MOST_TESTS = 4

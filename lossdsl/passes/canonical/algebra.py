@@ -11,7 +11,7 @@ from math import isfinite
 import numpy as np
 
 from lossdsl.ir import ONE, ZERO, F, Node, bottom_up, const
-from lossdsl.passes.facts import bounds, constant_exponent
+from lossdsl.passes.canonical.facts import bounds, constant_exponent
 
 _MOST_FACTORS = 12  # flattening longer products would take quadratic time
 _MOST_TERMS = 12

@@ -4,11 +4,11 @@ import numpy as np
 
 from lossdsl.functions import FUNCTIONS, MIXING
 from lossdsl.ir import ONE, OUTPUTS, REDUCTIONS, ROWS, ZERO, F, Node, bottom_up, const
-from lossdsl.passes.algebra import add, coefficient, power, product, scale
-from lossdsl.passes.facts import constant_exponent, keeps_hazards
-from lossdsl.passes.matcher import rewrites
-from lossdsl.passes.polynomials import collapsed
-from lossdsl.passes.rules import RULES
+from lossdsl.passes.canonical.algebra import add, coefficient, power, product, scale
+from lossdsl.passes.canonical.facts import constant_exponent, keeps_hazards
+from lossdsl.passes.canonical.matcher import rewrites
+from lossdsl.passes.canonical.polynomials import collapsed
+from lossdsl.passes.canonical.rules import RULES
 
 _LINEAR = ("sum", "cumsum", "pad", "spread", "yielding")
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from lossdsl.ir import OUTPUTS, F, Node, walk
-from lossdsl.passes.facts import keeps_hazards
-from lossdsl.passes.matcher import rewrites
-from lossdsl.passes.polynomials import (
+from lossdsl.passes.canonical.facts import keeps_hazards
+from lossdsl.passes.canonical.matcher import rewrites
+from lossdsl.passes.canonical.polynomials import (
     UNIT,
     Polynomial,
     added,
@@ -16,8 +16,8 @@ from lossdsl.passes.polynomials import (
     multiplied,
     polynomial,
 )
-from lossdsl.passes.rules import IDENTITIES
-from lossdsl.passes.simplify import simplify
+from lossdsl.passes.canonical.rules import IDENTITIES
+from lossdsl.passes.canonical.simplify import simplify
 
 _LOGS = ("softplus", "logaddexp", "logsumexp", "logcosh", "log_softmax")
 

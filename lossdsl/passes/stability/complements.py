@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from lossdsl.functions import FUNCTIONS, applied
 from lossdsl.ir import ONE, OUTPUTS, ZERO, F, Node, bottom_up, input_names
-from lossdsl.passes.algebra import base_and_exponent, coefficient, factors, terms
-from lossdsl.passes.facts import bounds, keeps_hazards
-from lossdsl.passes.polynomials import collapsed, polynomial
-from lossdsl.passes.simplify import simplify
+from lossdsl.passes.canonical.algebra import base_and_exponent, coefficient, factors, terms
+from lossdsl.passes.canonical.facts import bounds, keeps_hazards
+from lossdsl.passes.canonical.polynomials import collapsed, polynomial
+from lossdsl.passes.canonical.simplify import simplify
 
 _LEVELS = 4  # of sums and products to look through
 _MOST_CANDIDATES = 4

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from lossdsl.functions import FUNCTIONS, applied
 from lossdsl.ir import INFINITY, ONE, ROWS, ZERO, F, Node, bottom_up
-from lossdsl.passes.algebra import base_and_exponent, coefficient, factors
-from lossdsl.passes.extents import extent
-from lossdsl.passes.facts import bounds, constant_exponent, proves
-from lossdsl.passes.identities import difference, shortened
-from lossdsl.passes.polynomials import UNIT, polynomial
-from lossdsl.passes.simplify import simplify
+from lossdsl.passes.canonical.algebra import base_and_exponent, coefficient, factors
+from lossdsl.passes.canonical.facts import bounds, constant_exponent, proves
+from lossdsl.passes.canonical.polynomials import UNIT, polynomial
+from lossdsl.passes.canonical.simplify import simplify
+from lossdsl.passes.stability.extents import extent
+from lossdsl.passes.stability.identities import difference, shortened
 
 _FADED = 2e-9  # its square is below float64's precision, and its inverse square within float32's range
 _PICKS = ("take", "slice", "stop_gradient", "yielding")

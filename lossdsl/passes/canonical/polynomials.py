@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import reduce
 
 from lossdsl.ir import ZERO, Node, bottom_up, const
-from lossdsl.passes.algebra import (
+from lossdsl.passes.canonical.algebra import (
     add,
     add_numbers,
     base_and_exponent,

@@ -5,11 +5,9 @@ from functools import reduce
 from operator import add
 
 from lossdsl.ir import ONE, ZERO, F, Node, bottom_up
-from lossdsl.passes.algebra import base_and_exponent, coefficient, factors, terms
-from lossdsl.passes.anchors import Anchor, anchors, combined, offset
-from lossdsl.passes.complements import Eagerness, complemented
-from lossdsl.passes.facts import bounds
-from lossdsl.passes.polynomials import (
+from lossdsl.passes.canonical.algebra import base_and_exponent, coefficient, factors, terms
+from lossdsl.passes.canonical.facts import bounds
+from lossdsl.passes.canonical.polynomials import (
     added,
     as_monomial,
     from_polynomial,
@@ -17,7 +15,9 @@ from lossdsl.passes.polynomials import (
     over_common_denominator,
     polynomial,
 )
-from lossdsl.passes.simplify import simplify
+from lossdsl.passes.canonical.simplify import simplify
+from lossdsl.passes.stability.anchors import Anchor, anchors, combined, offset
+from lossdsl.passes.stability.complements import Eagerness, complemented
 
 
 @bottom_up()

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator, Mapping
 
 from lossdsl.functions import FUNCTIONS, applied
 from lossdsl.ir import ONE, ROWS, ZERO, F, Node, bottom_up, input_names, walk
-from lossdsl.passes.algebra import coefficient, flattened, product
-from lossdsl.passes.polynomials import collapsed, over_common_denominator
-from lossdsl.passes.simplify import simplify
+from lossdsl.passes.canonical.algebra import coefficient, flattened, product
+from lossdsl.passes.canonical.polynomials import collapsed, over_common_denominator
+from lossdsl.passes.canonical.simplify import simplify
 
 _LINEAR = ("sum", "cumsum", "take", "slice", "pad")
 BACKWARDS = "backwards"  # the `value` of a cumsum that starts at the last output

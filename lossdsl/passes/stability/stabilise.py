@@ -4,14 +4,14 @@ from functools import reduce
 from operator import and_, mul
 
 from lossdsl.ir import ONE, SCALAR, F, Node, bottom_up, rebuilt, walk
-from lossdsl.passes.algebra import coefficient
-from lossdsl.passes.complements import Eagerness, complemented
-from lossdsl.passes.exponentials import logarithm, split
-from lossdsl.passes.extents import extent, factors_to_merge, is_plain_sum
-from lossdsl.passes.facts import bounds, constant_exponent, keeps_hazards
-from lossdsl.passes.identities import shortened
-from lossdsl.passes.polynomials import over_common_denominator
-from lossdsl.passes.simplify import simplify
+from lossdsl.passes.canonical.algebra import coefficient
+from lossdsl.passes.canonical.facts import bounds, constant_exponent, keeps_hazards
+from lossdsl.passes.canonical.polynomials import over_common_denominator
+from lossdsl.passes.canonical.simplify import simplify
+from lossdsl.passes.stability.complements import Eagerness, complemented
+from lossdsl.passes.stability.exponentials import logarithm, split
+from lossdsl.passes.stability.extents import extent, factors_to_merge, is_plain_sum
+from lossdsl.passes.stability.identities import shortened
 
 _SUMS = ("add", "sum", "cumsum")
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lossdsl.functions import FUNCTIONS, MIXING
 from lossdsl.ir import Axis, Node, input_names, rewrite
-from lossdsl.passes.facts import keeps_hazards, proves
+from lossdsl.passes.canonical.facts import keeps_hazards, proves
 from lossdsl.syntax.builder import Builder
 
 Normalise = Callable[[Node], Node]

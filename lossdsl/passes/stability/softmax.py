@@ -3,7 +3,7 @@
 from enum import Enum, auto
 
 from lossdsl.ir import INFINITY, ZERO, F, Node, rebuilt
-from lossdsl.passes.simplify import simplify
+from lossdsl.passes.canonical.simplify import simplify
 
 _SPELLED_OUT = ("peak", "is_peak", "logsumexp", "softmax", "log_softmax", "softmax_rest", "log_softmax_rest")
 

@@ -23,11 +23,11 @@ from lossdsl.ir import (
     variable,
     walk,
 )
-from lossdsl.passes.algebra import base_and_exponent, coefficient, factors, is_residual, product
-from lossdsl.passes.derivative import BACKWARDS
-from lossdsl.passes.facts import bounds, constant_exponent
-from lossdsl.passes.simplify import simplify
-from lossdsl.passes.tidy import tidied
+from lossdsl.passes.canonical.algebra import base_and_exponent, coefficient, factors, is_residual, product
+from lossdsl.passes.canonical.facts import bounds, constant_exponent
+from lossdsl.passes.canonical.simplify import simplify
+from lossdsl.passes.derivatives.derivative import BACKWARDS
+from lossdsl.passes.showing.tidy import tidied
 
 WIDTH = "output count"  # an input that stands for the number of outputs
 

@@ -9,8 +9,8 @@ from collections.abc import Collection
 
 from lossdsl.functions import MIXING
 from lossdsl.ir import ONE, ROWS, ZERO, F, Node, input_names, variable, walk
-from lossdsl.passes.derivative import plus, pull_back, push_forward, times
-from lossdsl.passes.simplify import simplify
+from lossdsl.passes.canonical.simplify import simplify
+from lossdsl.passes.derivatives.derivative import plus, pull_back, push_forward, times
 
 # What has no such form is found one output at a time: the results for each value of this input add up.
 PROBE = "probed output"

@@ -1,0 +1,1 @@
+"""One form for each expression, and what is known about it."""

@@ -1,0 +1,1 @@
+"""Gradients, Hessians, and what they are at a kink."""

@@ -1,0 +1,1 @@
+"""From canonical form back to what a person would write."""

@@ -1,0 +1,1 @@
+"""Rewrites against overflow, underflow and cancellation."""
