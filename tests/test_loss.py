@@ -125,6 +125,11 @@ def test_weights_act_like_repeating_rows(formula, reduction):
     assert_allclose(gradient, summed)
 
 
+def test_the_complement_of_a_weighted_mean_is_accurate():
+    loss = lossdsl.compile("-log(1 - batch_mean(sigmoid(pred)))")
+    assert loss([800, np.nan, 900], sample_weight=[1, 0, 3]) == pytest.approx(800 + np.log(4))
+
+
 def test_a_batch_level_term_counts_once():
     pred = PRED[:, 0]
     loss = lossdsl.compile("2*(pred^2 + 1 + batch_mean(pred)^2)")

@@ -11,6 +11,7 @@ PROBITS = [-40, -14, -6, -0.3, 0.7, 9, 38]
 RESIDUALS = [-1e9, -900, -100, -2.6, -1e-4, 1e-9, 0.03, 0.4, 12, 900]
 SMALL = [-7.5, -1.3, -1e-4, 1e-9, 0.03, 0.4, 2.6]
 SCORES = [[0, 0, 0], [1.5, -0.3, 0.2], [-10, 10, 3], [120, -120, 0], [-900, -905, -890], [800, 790, -800]]
+BAGS = [[120, 110, 130]]
 ONE_HOT = [[1, 0, 0], [0, 0, 1]]
 LOCATIONS_AND_LOG_SCALES = [[0.3, -1.2], [5, 3], [1, 120], [90, 0.1], [0.5, -15]]
 
@@ -280,6 +281,14 @@ CLASSES = {
     "multi-label ranking": likelihood(
         "log(1 + sum((1 - label)*exp(pred))*sum(label*exp(-pred)))", pred=SCORES, label=[[1, 0, 0], [1, 0, 1]]
     ),
+    "supervised contrastive": likelihood(
+        "-log(sum(label*exp(pred))/sum(exp(pred)))", pred=SCORES, label=[[0, 1, 1], [1, 0, 0]]
+    ),
+    "Boltzmann mean": likelihood("(sum(pred*exp(pred))/sum(exp(pred)) - 1)^2", pred=SCORES[:3]),
+    "mean pooling": binary(f"p = mean(sigmoid(pred)); {BCE}", pred=SCORES[1:] + BAGS),
+    "max pooling": binary(f"p = max(sigmoid(pred)); {BCE}", pred=SCORES[1:] + BAGS),
+    "label proportions": batch("p = batch_mean(sigmoid(pred)); -log(1 - p)", [120, 118, 130], [0, 0, 0]),
+    "softmax over its mean": likelihood("-log(exp(pred)/mean(exp(pred)))[label]", pred=SCORES, label=[0, 2]),
     "Hellinger": likelihood("sum((sqrt(softmax(pred)) - sqrt(label))^2)", pred=SCORES, label=ONE_HOT),
     "ListMLE": likelihood("sum(log(cumsum(exp(pred))) - pred)", pred=SCORES[:3] + SCORES[4:5]),
     "softmax across the batch": batch(

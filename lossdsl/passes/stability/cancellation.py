@@ -27,7 +27,7 @@ def without_cancellation(original: Node) -> Node:
     if original.op == "add" and rest.op == "add":
         if (split := complemented(rest, Eagerness.PROBABILITIES)) is not rest:
             return simplify(number * split)
-        return simplify(number * (_by_conjugate(rest) or _by_anchors(rest)))
+        return simplify(number * (_shifts_first(rest) or _by_conjugate(rest) or _by_anchors(rest)))
     if node.op == "log":
         return simplify(_log_near_one(node))
     return node
@@ -41,6 +41,24 @@ def _log_near_one(node: Node) -> Node:
     if anchor is None or anchor.base is not ONE:
         return node
     return F.where(anchor.valid & (F.abs(anchor.rest) < 0.5), F.log1p(anchor.rest), node)
+
+
+def _shifts_first(node: Node) -> Node | None:
+    """In (m + log(s)) - (n + log(t)), two large shifts must cancel before the small logs are added."""
+
+    def is_log_of_shifted_sum(term: Node) -> bool:
+        term = term.args[2] if term.op == "where" else term
+        inside = term.args[0].args[0] if term.op == "log" and term.args[0].op == "sum" else ONE
+        return any(factor.op in ("softmax_exp", "mixture_exp") for factor in factors(inside))
+
+    parts = terms(node) or []
+    logs = [(number, term) for number, term in parts if is_log_of_shifted_sum(term)]
+    shifts = [part for part in parts if part not in logs and part[1] is not ONE]
+    if not logs or len(shifts) < 2:
+        return None
+    small = [part for part in parts if part not in shifts]
+    first, second = (reduce(add, (number * term for number, term in group)) for group in (shifts, small))
+    return first + second
 
 
 def _by_conjugate(node: Node) -> Node | None:

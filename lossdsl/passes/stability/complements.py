@@ -8,11 +8,27 @@ from enum import Enum
 from typing import NamedTuple
 
 from lossdsl.functions import FUNCTIONS, applied
-from lossdsl.ir import ONE, OUTPUTS, ZERO, F, Node, bottom_up, input_names
-from lossdsl.passes.canonical.algebra import base_and_exponent, coefficient, factors, terms
+from lossdsl.ir import (
+    COUNT,
+    ONE,
+    OUTPUTS,
+    PER_ROW,
+    ROWS,
+    WEIGHT,
+    ZERO,
+    F,
+    Node,
+    bottom_up,
+    const,
+    input_names,
+    substitute,
+    variable,
+)
+from lossdsl.passes.canonical.algebra import base_and_exponent, coefficient, factors, power, product, terms
 from lossdsl.passes.canonical.facts import bounds, keeps_hazards
 from lossdsl.passes.canonical.polynomials import collapsed, polynomial
 from lossdsl.passes.canonical.simplify import simplify
+from lossdsl.passes.specialise import weighted
 
 _LEVELS = 4  # of sums and products to look through
 _MOST_CANDIDATES = 4
@@ -32,7 +48,7 @@ class Eagerness(Enum):
 
 class _Ends(NamedTuple):
     low: float
-    high: float
+    high: float | Node
     down: Node
     up: Node
 
@@ -44,6 +60,10 @@ def _ends(node: Node) -> _Ends | None:
         return _Ends(low, high, simplify(down), simplify(up))
     if node.op in ("take", "slice") and (inner := _ends(node.args[0])):
         return _Ends(inner.low, inner.high, *(node.with_args([x, *node.args[1:]]) for x in inner[2:]))
+    if node.op == "largest" and (inner := _ends(node.args[0])) and inner.up is node.args[0]:
+        return inner._replace(down=simplify(-node.with_args([-inner.down])), up=node)
+    if node.op == "sum" and (mean := _ends_of_mean(node)):
+        return mean
     if node.op == "sum" and node.value is OUTPUTS:  # as in sum(label*p), the true class's probability
         for factor in factors(node.args[0]):
             if factor.op == "softmax" and (inner := _ends(factor)):
@@ -57,6 +77,17 @@ def _ends(node: Node) -> _Ends | None:
                     node,
                 )
     return None
+
+
+def _ends_of_mean(total: Node) -> _Ends | None:
+    """The mean of probabilities has the mean of their complements."""
+    term, weight = total.args[0], variable(WEIGHT, PER_ROW)
+    p = simplify(product([term.args[2], power(weight, -1.0)], cancel=True)) if term.op == "where" else term
+    inner = _ends(p)
+    if not inner or inner.up is not p or p.op == "softmax" or term not in (p, simplify(weighted(p, weight))):
+        return None
+    count = variable(COUNT) if total.value == ROWS else const(term.shape.width)
+    return _Ends(0, count, simplify(substitute(total, {p: inner.down}) / count), simplify(total / count))
 
 
 def _peeled(node: Node) -> tuple[Node, ...]:

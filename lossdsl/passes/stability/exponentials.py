@@ -70,6 +70,8 @@ def split(node: Node) -> Scaled:
         case "min" | "max" | "largest":
             if all(bounds(c).positive for c in coefficients):
                 return _scaled(ONE, node.with_args(F.log(c) + a for c, a in parts))
+            if node.op == "largest" and bounds(coefficients[0]).negative:  # the smallest of positive values
+                return _scaled(-ONE, -node.with_args([-F.log(-coefficients[0]) - exponents[0]]))
             return Scaled(node, ZERO)
     return _scaled(*(node.with_args([half, *node.args[1:]]) for half in parts[0]))
 

@@ -49,7 +49,8 @@ def _spelled_out(node: Node, how: Shift) -> Node:
         case "is_peak":
             return is_top if pinned else ZERO
         case "logsumexp":
-            return F.where(F.equal(top, -INFINITY), top, shift + F.log(total))
+            is_empty = F.equal(top, -INFINITY)
+            return F.where(is_empty, -INFINITY, shift) + F.where(is_empty, 0, F.log(total))
         case "softmax":
             return share
         case "log_softmax":
