@@ -165,6 +165,12 @@ def test_pickles_as_its_text():
     assert repr(loss) == "Loss('quantile', output='exp', q=[0.1, 0.5, 0.9])"
 
 
+def test_shows_as_maths_and_as_its_stable_form():
+    loss = lossdsl.compile("log(1 + exp(pred))/delta", delta=2)
+    assert loss._repr_latex_() == r"$$L = \frac{\log\left(1 + \exp\left(\hat{y}\right)\right)}{\delta}$$"
+    assert loss.stabilised() == "param delta = 2\nsoftplus(pred)/delta"
+
+
 def test_awkward_names_stay_out_of_the_generated_code():
     names = ["lambda", "self", "exp", "rows", "share", "δ", "t1", "__import__", "input1", "FLOAT", "formula"]
     loss = lossdsl.compile(f"pred*({' + '.join(names)})  # print('comment')")
