@@ -341,7 +341,7 @@ class Loss:
 
     @property
     def indexes_by_label(self) -> bool:
-        return bool(self.parsed.calls("take", "onehot", of="label"))
+        return self.parsed.indexes_by_label
 
     @property
     def masks_missing_labels(self) -> bool:

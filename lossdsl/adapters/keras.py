@@ -12,6 +12,7 @@ from keras.src.losses.loss import reduce_weighted_values
 from lossdsl.adapters.tensors import gathered, split_defaults
 from lossdsl.calls.native import call_natively
 from lossdsl.errors import InputError
+from lossdsl.functions import OVER_BATCH
 from lossdsl.ir import walk
 from lossdsl.loss import Loss
 from lossdsl.syntax.formula import LABEL, PRED
@@ -49,7 +50,7 @@ class KerasLoss(keras.Loss):  # type: ignore[misc]
         super().__init__(name or "lossdsl", reduction, "float64" if is_double else "float32")
         self.loss = loss
         self._constants, self._arrays = split_defaults(loss)
-        across_rows = loss.parsed.calls("batch_sum", "batch_mean")
+        across_rows = loss.parsed.calls(*OVER_BATCH)
         self._leaves_rows = not across_rows or not {PRED, LABEL}.isdisjoint(
             walk(loss.graph, skip=across_rows.__contains__)
         )

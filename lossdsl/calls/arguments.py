@@ -37,6 +37,11 @@ def as_value(name: str, value: Any) -> Value:
     return float(array) if array.ndim == 0 else array
 
 
+def check_reduction(reduction: str) -> None:
+    if reduction not in ("mean", "sum", "none"):
+        raise InputError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+
+
 def check_known(formula: Formula, names: Collection[str]) -> None:
     known = [*formula.names, *formula.defaults]
     for name in names:

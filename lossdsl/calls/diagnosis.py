@@ -7,7 +7,7 @@ import numpy as np
 from lossdsl.calls.arguments import Arguments, Array, Value, checked_arguments
 from lossdsl.calls.trace import part_values
 from lossdsl.errors import InputError, LossError, NumericError
-from lossdsl.functions import MIXING
+from lossdsl.functions import MIXING, OVER_BATCH
 from lossdsl.ir import WEIGHT, Node, walk
 from lossdsl.passes.pipeline import Result
 from lossdsl.passes.specialise import output_count
@@ -82,7 +82,7 @@ class _Search:
 
     def _reaches(self, node: Node, place: int, bad: Array) -> Array:
         """The elements of an argument that the first bad row of `node` is computed from."""
-        if node.op in ("batch_sum", "batch_mean"):
+        if node.op in OVER_BATCH:
             return self.counted
         bad = bad & (np.arange(len(bad)) == bad.any(axis=1).argmax())[:, None]
         if node.op == "where":

@@ -9,7 +9,7 @@ import numpy as np
 
 from lossdsl.backends.arrays.libraries import Library
 from lossdsl.backends.arrays.operation import operation
-from lossdsl.calls.arguments import Arguments, as_value, checked_shapes
+from lossdsl.calls.arguments import Arguments, as_value, check_reduction, checked_shapes
 from lossdsl.errors import InputError
 from lossdsl.ir import WEIGHT
 from lossdsl.passes.products import Call
@@ -40,8 +40,7 @@ def call_natively(
     reduction: str,
 ) -> Any:
     """The loss, with its derivatives attached. `constants` are compiled in, unless `given` has them too."""
-    if reduction not in ("mean", "sum", "none"):
-        raise InputError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+    check_reduction(reduction)
     given = dict(given)
     matrices = given.pop(NET_WEIGHTS, None) if formula.penalties else None
     values = {name: _checked(framework, name, value) for name, value in given.items()}

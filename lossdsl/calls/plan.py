@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy import empty, ndarray
 
-from lossdsl.calls.arguments import Arguments, Array, Value, as_value, check_known, checked_arguments
+from lossdsl.calls.arguments import (
+    Arguments,
+    Array,
+    Value,
+    as_value,
+    check_known,
+    check_reduction,
+    checked_arguments,
+)
 from lossdsl.calls.chunks import ChunkedCall, chunks_of_rows
 from lossdsl.calls.diagnosis import explain_nan, explain_opposite_infinities
 from lossdsl.errors import InputError, NumericError
@@ -19,8 +27,6 @@ from lossdsl.syntax import Formula, parse
 
 if TYPE_CHECKING:
     from lossdsl.backends.numba.kernels import ArrayKernel
-
-_REDUCTIONS = ("mean", "sum", "none")
 
 
 class Task(NamedTuple):
@@ -55,8 +61,7 @@ def _can_be_one_column(formula: Formula, arguments: Arguments) -> bool:
 
 class Plan:
     def __init__(self, formula: Formula, task: Task, values: Mapping[str, Value], dtype: Any = None) -> None:
-        if task.reduction not in _REDUCTIONS:
-            raise InputError(f"reduction must be 'mean', 'sum' or 'none', not {task.reduction!r}")
+        check_reduction(task.reduction)
         check_known(formula, set(task.wrt) - formula.penalties.keys())
         if unusable := [name for name in task.wrt if name not in values or name == WEIGHT]:
             raise InputError(f"There is no gradient by '{unusable[0]}', which is not among the call's inputs")

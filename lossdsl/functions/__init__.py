@@ -26,6 +26,7 @@ _LEAVES = [Function("const"), Function("input"), Function("list")]
 FUNCTIONS = {function.name: function for kind in [*KINDS.values(), _LEAVES] for function in kind}
 PUBLIC = {name: function for name, function in FUNCTIONS.items() if function.about}
 
+OVER_BATCH = tuple(function.name for function in ACROSS_ROWS)
 # Those whose result at one element depends on other elements.
 MIXING = frozenset(f.name for f in ACROSS_OUTPUTS + ACROSS_ROWS) - {"position", "spread"}
 

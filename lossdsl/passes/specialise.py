@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lossdsl.errors import FormulaError, InputError
-from lossdsl.functions import FUNCTIONS
+from lossdsl.functions import FUNCTIONS, OVER_BATCH
 from lossdsl.functions.operators import is_logarithm
 from lossdsl.ir import (
     COUNT,
@@ -28,7 +28,6 @@ from lossdsl.syntax.formula import NET_WEIGHTS
 
 _SUMMARIES = ("sum", "mean", "min", "max", "logsumexp")
 _TYPICAL_OUTPUTS = 3
-_BATCH = ("batch_sum", "batch_mean")
 
 
 def output_count(shapes: Mapping[str, Shape]) -> int:
@@ -173,7 +172,7 @@ def _refuse_mistaken_reductions(formula: Formula, typed: Mapping[Node, Node]) ->
                 "To reduce across the rows, use batch_mean or batch_sum.",
             )
         for place, arg in enumerate(node.args):
-            if node.op in _BATCH:
+            if node.op in OVER_BATCH:
                 continue
             linear = node.op in ("plus", "sub", "neg", "sum", "mean") or (node.op == "where" and place > 0)
             if node.op in ("times", "div"):
@@ -184,7 +183,7 @@ def _refuse_mistaken_reductions(formula: Formula, typed: Mapping[Node, Node]) ->
 
 def typical_shapes(formula: Formula, defaults: Mapping[str, Any]) -> dict[str, Shape]:
     """The shapes of a likely call, for showing a formula's derivatives and kernel before there is one."""
-    by_label = bool(formula.calls("take", "onehot", of="label"))
+    by_label = formula.indexes_by_label
     per_output = {
         name: Shape(False, np.shape(x)[1])
         for name, x in defaults.items()

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from lossdsl.errors import Span
-from lossdsl.functions import MIXING
+from lossdsl.functions import MIXING, OVER_BATCH
 from lossdsl.ir import Node, input_names, rebuilt, variable, walk
 
 Default = float | list[float]
 NET_WEIGHTS = "net_weights"
-_ACROSS_ROWS = ("batch_sum", "batch_mean")
 PRED, LABEL = variable("pred"), variable("label")
 
 
@@ -38,13 +37,17 @@ class Formula:
 
     @cached_property
     def is_batch_level(self) -> bool:
-        return bool(self.calls(*_ACROSS_ROWS))
+        return bool(self.calls(*OVER_BATCH))
 
     @cached_property
     def across_outputs(self) -> list[Node]:
         """The parts whose value at one output depends on other outputs, or on which output it is."""
-        nodes = self.calls("list", "min", "max", *MIXING.difference(_ACROSS_ROWS))
+        nodes = self.calls("list", "min", "max", *MIXING.difference(OVER_BATCH))
         return [node for node in nodes if node.op not in ("min", "max") or len(node.args) == 1]
+
+    @cached_property
+    def indexes_by_label(self) -> bool:
+        return bool(self.calls("take", "onehot", of="label"))
 
     @cached_property
     def picks_outputs(self) -> bool:
