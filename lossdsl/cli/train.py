@@ -138,7 +138,8 @@ def train(
     check_output("--out", out, "model", sources)
     check_output("--plot", plot, "picture", [*sources, out])
 
-    from lossdsl.cli.training import Columns, run_training
+    from lossdsl.cli.columns import Columns
+    from lossdsl.cli.training import run_training
 
     columns = Columns(target, features, drop, keep, categorical, weight, assignments, bindings)
     reading = arguments.Reading(sheet, decimal, encoding)

@@ -1,46 +1,18 @@
 """The steps of `lossdsl train`: from files and column names to a saved model and its report."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from lossdsl.cli.arguments import Reading, column_list, load_formula, possible_names
+from lossdsl.cli.arguments import Reading, load_formula, possible_names
+from lossdsl.cli.columns import Columns, Data, training_data
 from lossdsl.cli.inputs import asking_for_options, given_inputs
 from lossdsl.cli.progress import reporting
 from lossdsl.cli.results import plot_run
 from lossdsl.cli.terminal import figure, say, show, show_json, show_scores
-from lossdsl.data import FeatureEncoder, Table
-from lossdsl.data.choice import lookalike_notes
-from lossdsl.data.table import counted, listed, quoted
-from lossdsl.errors import InputError
-from lossdsl.loss import Loss
+from lossdsl.data import FeatureEncoder
+from lossdsl.data.table import counted
 from lossdsl.models import MLP, Boosted, Reporter
-
-
-@dataclass(frozen=True)
-class Columns:
-    """The options that say what each column is for, as they were typed."""
-
-    target: list[str] | None
-    features: list[str] | None
-    drop: list[str] | None
-    keep: list[str] | None
-    categorical: list[str] | None
-    weight: str | None
-    assignments: list[str] | None
-    bindings: list[str] | None
-
-
-@dataclass(frozen=True)
-class _Data:
-    """`table` holds the features, and the columns that inputs and weights are read from."""
-
-    table: Table
-    labels: Table | None
-
-    def take(self, rows: Any) -> "_Data":
-        return _Data(self.table.take(rows), None if self.labels is None else self.labels.take(rows))
 
 
 def run_training(
@@ -66,7 +38,7 @@ def run_training(
         inputs = given_inputs(columns.assignments, columns.bindings)
         table = reading.table(data_file, possible_names(columns.categorical))
         bound = [table.resolve(name) for name in (*inputs.values(), columns.weight) if isinstance(name, str)]
-        data = _training_data(table, loss, columns, bound)
+        data = training_data(table, loss, columns, bound)
         test = _test_data(test_file, reading, data, bound) if test_file else None
         model.fit(data.table, data.labels, sample_weight=columns.weight, inputs=inputs)
         reporter.finish()
@@ -90,30 +62,7 @@ def run_training(
     return not model.interrupted_
 
 
-def _training_data(table: Table, loss: Loss, columns: Columns, bound: list[str]) -> _Data:
-    targets = column_list(table, columns.target)
-    if not targets and loss.uses_label:
-        raise InputError(f"Name the column to predict with --target. The columns are {listed(table.names)}.")
-    dropped, kept = column_list(table, columns.drop), column_list(table, columns.keep)
-    wanted = [*column_list(table, columns.features), *kept]
-    for name in wanted:
-        if name in targets or name in dropped:
-            role = "a target" if name in targets else "dropped"
-            raise InputError(f"Column {quoted(name)} is {role}, so it can't also be a feature.")
-    unused = {*targets, *dropped}
-    names = [
-        name
-        for name in table.names
-        if name in bound or name in wanted or not (columns.features or name in unused)
-    ]
-    table = table.with_categorical(column_list(table, columns.categorical)).with_wanted(wanted)
-    for name in targets:
-        for note in lookalike_notes(table, name):
-            say(note)
-    return _Data(table.select(names), table.select(targets) if targets else None)
-
-
-def _test_data(path: str, reading: Reading, training: _Data, bound: list[str]) -> _Data:
+def _test_data(path: str, reading: Reading, training: Data, bound: list[str]) -> Data:
     """The test table, tried out now so that a fault in it doesn't waste the training."""
     encoder = FeatureEncoder.fit(training.table.drop(set(bound) - training.table.wanted))
     labels = training.labels
@@ -123,10 +72,10 @@ def _test_data(path: str, reading: Reading, training: _Data, bound: list[str]) -
     encoder.transform(table)
     for name in {*bound, *targets} - set(classes):
         table.numbers(name)
-    return _Data(table, table.select(targets) if targets else None)
+    return Data(table, table.select(targets) if targets else None)
 
 
-def _scores(model: MLP | Boosted, data: _Data, weight: str | None) -> dict[str, dict[str, float]]:
+def _scores(model: MLP | Boosted, data: Data, weight: str | None) -> dict[str, dict[str, float]]:
     held_out = model.validation_rows_
     if held_out is None:
         return {"training": model.evaluate(data.table, data.labels, weight)}
