@@ -48,6 +48,10 @@ class FormulasCommand(FormulaCommand):
     several = True
 
 
+def option(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
+
+
 Formulas = Annotated[
     list[str],
     typer.Argument(
@@ -94,6 +98,15 @@ Bindings = Annotated[
     list[str] | None,
     typer.Option("--column", metavar="NAME[=COL]", help="An input of the formula that comes from a column."),
 ]
+Target = Annotated[list[str] | None, option("COL[,COL]", "The column or columns that are `label`.")]
+Weight = Annotated[str | None, option("COL", "A column of sample weights.")]
+Features = Annotated[list[str] | None, option("A,B", "Learn from these columns only.")]
+Drop = Annotated[list[str] | None, option("A,B", "Don't learn from these columns.")]
+Keep = Annotated[
+    list[str] | None, option("A,B", "Learn from these too, though they are inputs or look like IDs.")
+]
+Categorical = Annotated[list[str] | None, option("A,B", "These columns hold categories, not numbers.")]
+Positive = Annotated[str | None, option("CLASS", "Which of two classes is 1.")]
 
 
 def load_formula(formula: str, output: str | None = None) -> "Loss":

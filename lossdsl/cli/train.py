@@ -1,13 +1,13 @@
 """The options of `lossdsl train`."""
 
-import json
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
 from lossdsl.cli import arguments
+from lossdsl.cli.arguments import option
 from lossdsl.cli.outputs import check_output
+from lossdsl.cli.settings import engine_param, setting_option, setting_value
 from lossdsl.errors import InputError, did_you_mean
 
 _INTERRUPTED = 130
@@ -25,76 +25,58 @@ _FOR_ANY_MODEL = {
 }
 
 
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
-
-
 def train(
     formula: arguments.Formula,
     data: arguments.Data,
-    target: Annotated[
-        list[str] | None, _option("COL[,COL]", "The column or columns that are `label`.")
-    ] = None,
+    target: arguments.Target = None,
     assignments: arguments.Assignments = None,
     bindings: arguments.Bindings = None,
-    weight: Annotated[str | None, _option("COL", "A column of sample weights.")] = None,
-    features: Annotated[list[str] | None, _option("A,B", "Learn from these columns only.")] = None,
-    drop: Annotated[list[str] | None, _option("A,B", "Don't learn from these columns.")] = None,
-    keep: Annotated[
-        list[str] | None, _option("A,B", "Learn from these too, though they are inputs or look like IDs.")
-    ] = None,
-    categorical: Annotated[
-        list[str] | None, _option("A,B", "These columns hold categories, not numbers.")
-    ] = None,
-    test: Annotated[str | None, _option("FILE", "Also score the model on this table.")] = None,
-    out: Annotated[str | None, _option("MODEL", "Save the model here.")] = None,
+    weight: arguments.Weight = None,
+    features: arguments.Features = None,
+    drop: arguments.Drop = None,
+    keep: arguments.Keep = None,
+    categorical: arguments.Categorical = None,
+    test: Annotated[str | None, option("FILE", "Also score the model on this table.")] = None,
+    out: Annotated[str | None, option("MODEL", "Save the model here.")] = None,
     plot: Annotated[
-        str | None, _option("FILE", "Draw the learning curves and the fit (.png, .svg, .pdf).")
+        str | None, option("FILE", "Draw the learning curves and the fit (.png, .svg, .pdf).")
     ] = None,
     as_json: arguments.Json = False,
-    model: Annotated[str, _option("KIND", "mlp (the default), lightgbm or xgboost.")] = "mlp",
-    n_estimators: Annotated[int | None, _option("N", "For a booster: the most rounds of trees.")] = None,
+    model: Annotated[str, setting_option("model")] = "mlp",
+    n_estimators: Annotated[int | None, setting_option("n_estimators")] = None,
     engine_params: Annotated[
         list[str] | None,
-        _option("NAME=VALUE", "A booster's own setting, such as max_depth=4.", "--engine-param"),
+        option("NAME=VALUE", "A booster's own setting, such as max_depth=4.", "--engine-param"),
     ] = None,
-    hidden: Annotated[
-        str | None, _option("64,32", "Sizes of the hidden layers; 'none' for a linear model.")
-    ] = None,
-    activation: Annotated[str | None, _option("NAME", "relu, tanh, sigmoid or gelu.")] = None,
-    output: Annotated[
-        str | None, _option("LINK", "auto, identity, sigmoid, softmax, exp or softplus.")
-    ] = None,
-    outputs: Annotated[int | None, _option("N", "How many outputs, if the formula doesn't tell.")] = None,
-    optimizer: Annotated[str | None, _option("NAME", "adam, adamw, rmsprop or sgd.")] = None,
-    learning_rate: Annotated[str | None, _option("X", "A number, or auto.")] = None,
-    schedule: Annotated[str | None, _option("NAME", "auto, constant, cosine, linear or plateau.")] = None,
-    momentum: Annotated[float | None, _option("X", "For sgd and rmsprop.")] = None,
-    weight_decay: Annotated[float | None, _option("X", "Shrinks the weights.")] = None,
-    dropout: Annotated[float | None, _option("X", "The share of hidden units dropped in each step.")] = None,
-    batch_size: Annotated[str | None, _option("N", "A number, auto, or 'full' for all rows.")] = None,
-    epochs: Annotated[str | None, _option("N", "The most passes over the data, or auto.")] = None,
-    validation_split: Annotated[
-        str | None, _option("X", "The share of rows held out to stop early, or auto.")
-    ] = None,
-    patience: Annotated[
-        str | None, _option("N", "Epochs or rounds without a new best before stopping, auto or none.")
-    ] = None,
+    hidden: Annotated[str | None, setting_option("hidden")] = None,
+    activation: Annotated[str | None, setting_option("activation")] = None,
+    output: Annotated[str | None, setting_option("output")] = None,
+    outputs: Annotated[int | None, setting_option("outputs")] = None,
+    optimizer: Annotated[str | None, setting_option("optimizer")] = None,
+    learning_rate: Annotated[str | None, setting_option("learning_rate")] = None,
+    schedule: Annotated[str | None, setting_option("schedule")] = None,
+    momentum: Annotated[float | None, setting_option("momentum")] = None,
+    weight_decay: Annotated[float | None, setting_option("weight_decay")] = None,
+    dropout: Annotated[float | None, setting_option("dropout")] = None,
+    batch_size: Annotated[str | None, setting_option("batch_size")] = None,
+    epochs: Annotated[str | None, setting_option("epochs")] = None,
+    validation_split: Annotated[str | None, setting_option("validation_split")] = None,
+    patience: Annotated[str | None, setting_option("patience")] = None,
     standardize: Annotated[
-        bool | None, _option("", "Scale the features and the output.", "--standardize/--no-standardize")
+        bool | None, option("", "Scale the features and the output.", "--standardize/--no-standardize")
     ] = None,
     shuffle: Annotated[
-        bool | None, _option("", "Shuffle the rows in each epoch.", "--shuffle/--no-shuffle")
+        bool | None, option("", "Shuffle the rows in each epoch.", "--shuffle/--no-shuffle")
     ] = None,
-    reduction: Annotated[str | None, _option("NAME", "mean or sum.")] = None,
+    reduction: Annotated[str | None, setting_option("reduction")] = None,
     metrics: Annotated[
         list[str] | None,
-        _option("A,B", "Names or formulas to report beside the loss.", "--metrics", "--metric"),
+        option("A,B", "Names or formulas to report beside the loss.", "--metrics", "--metric"),
     ] = None,
-    positive: Annotated[str | None, _option("CLASS", "Which of two classes is 1.")] = None,
-    seed: Annotated[int | None, _option("N", "The same seed gives the same model.")] = None,
-    dtype: Annotated[str | None, _option("TYPE", "float32 or float64.")] = None,
-    threads: Annotated[int | None, _option("N", "The most threads to use.")] = None,
+    positive: arguments.Positive = None,
+    seed: Annotated[int | None, option("N", "The same seed gives the same model.")] = None,
+    dtype: Annotated[str | None, setting_option("dtype")] = None,
+    threads: Annotated[int | None, option("N", "The most threads to use.")] = None,
     sheet: arguments.Sheet = None,
     decimal: arguments.Decimal = None,
     encoding: arguments.Encoding = None,
@@ -121,18 +103,17 @@ def train(
         "seed": seed,
         "dtype": dtype,
         "threads": threads,
-        "hidden": hidden and _layer_sizes(hidden),
+    }
+    worded = {
+        "hidden": hidden,
+        "learning_rate": learning_rate,
+        "batch_size": batch_size,
+        "epochs": epochs,
+        "validation_split": validation_split,
+        "patience": patience,
     }
     settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    for name, text, kind in (
-        ("learning_rate", learning_rate, float),
-        ("batch_size", batch_size, int),
-        ("epochs", epochs, int),
-        ("validation_split", validation_split, float),
-        ("patience", patience, int),
-    ):
-        if text is not None:
-            settings[name] = _number_or_word(text, kind)
+    settings |= {name: setting_value(name, text) for name, text in worded.items() if text is not None}
     settings = _for_model(model, settings, engine_params or [])
     sources = [data, test, *arguments.formula_files(formula)]
     check_output("--out", out, "model", sources)
@@ -160,37 +141,10 @@ def _for_model(model: str, settings: dict[str, Any], engine_params: list[str]) -
     for name in sorted(settings.keys() - _FOR_ANY_MODEL - {"n_estimators"}):
         hint = " Set the rounds with --n-estimators." * (name == "epochs")
         raise InputError(f"--{name.replace('_', '-')} is for --model mlp, not {model}.{hint}")
-    own = dict(map(_engine_param, engine_params))
+    own = dict(map(engine_param, engine_params))
     for name in own.keys() & {*settings, "loss", "engine", "verbose"}:
         raise InputError(f"--engine-param can't set {name}, which the command sets itself.")
     return {name: value for name, value in settings.items() if value != "auto"} | own
-
-
-def _engine_param(item: str) -> tuple[str, Any]:
-    name, equals, text = (part.strip() for part in item.partition("="))
-    if not name.isidentifier() or not equals:
-        raise InputError(f"--engine-param needs NAME=VALUE, as in max_depth=4, not '{item}'.")
-    try:
-        return name, json.loads(text)
-    except ValueError:
-        return name, text
-
-
-def _layer_sizes(text: str) -> tuple[int, ...]:
-    if text.lower() in ("none", "0"):
-        return ()
-    try:
-        return tuple(map(int, text.strip("()[]").replace(",", " ").split()))
-    except ValueError:
-        raise InputError(f"--hidden needs layer sizes such as 64,32, not '{text}'.") from None
-
-
-def _number_or_word(text: str, kind: Callable[[str], float]) -> float | str | None:
-    """A word is passed on, for the model to accept or refuse."""
-    try:
-        return kind(text)
-    except ValueError:
-        return None if text.lower() in ("none", "full") else text
 
 
 def _metric_list(text: str) -> list[str]:
