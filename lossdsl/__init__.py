@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from lossdsl.analysis.checking import check
     from lossdsl.loss import Loss, compile
     from lossdsl.models import MLP, Boosted, load
+    from lossdsl.sweeps.search import sweep
 
 __all__ = [
     "MLP",
@@ -23,6 +24,7 @@ __all__ = [
     "check",
     "compile",
     "load",
+    "sweep",
 ]
 
 # Imported on first use, so that `lossdsl --help` doesn't wait for NumPy and Numba.
@@ -33,6 +35,7 @@ _HOMES = {
     "MLP": "models",
     "Boosted": "models",
     "load": "models",
+    "sweep": "sweeps.search",
 }
 
 

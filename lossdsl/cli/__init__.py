@@ -8,11 +8,12 @@ from collections.abc import Sequence
 
 import typer
 
-from lossdsl.cli.arguments import FormulaCommand, FormulasCommand
+from lossdsl.cli.arguments import FormulaCommand, FormulasCommand, LossesCommand
 from lossdsl.cli.check import check
 from lossdsl.cli.formulas import compile_formula, list_library
 from lossdsl.cli.plot import plot
 from lossdsl.cli.predict import evaluate, predict
+from lossdsl.cli.sweep import sweep
 from lossdsl.cli.terminal import say
 from lossdsl.cli.train import train
 from lossdsl.errors import LossError
@@ -27,6 +28,7 @@ app = typer.Typer(
 app.command(cls=FormulaCommand)(train)
 app.command()(predict)
 app.command()(evaluate)
+app.command(cls=LossesCommand)(sweep)
 app.command("compile", cls=FormulaCommand)(compile_formula)
 app.command(cls=FormulaCommand)(check)
 app.command(cls=FormulasCommand)(plot)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,6 +21,12 @@ if TYPE_CHECKING:
 # No real argument can hold a NUL, so it marks a formula that would pass for an option.
 _NOT_AN_OPTION = "\0"
 _OPTION = re.compile(r"-h|--|--[a-z][a-z_-]*(=.*)?", re.DOTALL)
+_FILE_NAME = r"[^#\n]*\.[A-Za-z]+"
+
+
+def _options_with_values(command: TyperCommand) -> set[str]:
+    options = (param for param in command.params if isinstance(param, TyperOption) and not param.is_flag)
+    return {name for param in options for name in param.opts}
 
 
 class FormulaCommand(TyperCommand):
@@ -28,12 +35,7 @@ class FormulaCommand(TyperCommand):
     several = False  # whether every argument is one
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        takes_value = {
-            name
-            for param in self.params
-            if isinstance(param, TyperOption) and not param.is_flag
-            for name in param.opts
-        }
+        takes_value = _options_with_values(self)
         marked, position = list(args), 0
         while position < len(args):
             if not _OPTION.fullmatch(args[position]):
@@ -46,6 +48,26 @@ class FormulaCommand(TyperCommand):
 
 class FormulasCommand(FormulaCommand):
     several = True
+
+
+class LossesCommand(TyperCommand):
+    """A command with one argument, whose --loss takes every formula up to the next option."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        takes_value, words = _options_with_values(self) - {"--loss"}, iter(args)
+        others, formulas = list[str](), list[str]()
+        is_listing = has_argument = False
+        for word in words:
+            if not _OPTION.fullmatch(word):
+                (formulas if is_listing else others).append(word)
+                has_argument |= not is_listing
+            elif is_listing := word.partition("=")[0] == "--loss":
+                formulas += word.split("=", 1)[1:]
+            else:
+                others += [word, *islice(words, word in takes_value)]
+        if not has_argument and len(formulas) > 1 and re.fullmatch(_FILE_NAME, formulas[-1]):
+            others.append(formulas.pop())
+        return super().parse_args(ctx, [*(f"--loss={formula}" for formula in formulas), *others])
 
 
 def option(metavar: str, text: str, *names: str) -> Any:
@@ -107,6 +129,10 @@ Keep = Annotated[
 ]
 Categorical = Annotated[list[str] | None, option("A,B", "These columns hold categories, not numbers.")]
 Positive = Annotated[str | None, option("CLASS", "Which of two classes is 1.")]
+Standardize = Annotated[
+    bool | None, option("", "Scale the features and the output.", "--standardize/--no-standardize")
+]
+Shuffle = Annotated[bool | None, option("", "Shuffle the rows in each epoch.", "--shuffle/--no-shuffle")]
 
 
 def load_formula(formula: str, output: str | None = None) -> "Loss":
@@ -114,7 +140,7 @@ def load_formula(formula: str, output: str | None = None) -> "Loss":
 
     if formula.lower().endswith(".loss") and "#" not in formula:
         formula = as_utf8(read_file(formula), formula)[0].decode().replace("\r\n", "\n")
-    elif re.fullmatch(r"[^#\n]*\.[A-Za-z]+", formula):
+    elif re.fullmatch(_FILE_NAME, formula):
         raise InputError(f"{formula} is not a formula. FORMULA comes first, and a file of one ends in .loss.")
     return compile(formula, output=output)
 

@@ -23,15 +23,20 @@ def given_inputs(assignments: Sequence[str] | None, bindings: Sequence[str] | No
 
 
 def input_grid(assignments: Sequence[str] | None) -> dict[str, list[Any]]:
-    """The values in each NAME=V1,V2. Commas inside brackets belong to one value."""
+    """The values in each NAME=V1,V2."""
     grid: dict[str, list[Any]] = {}
     for item in assignments or ():
         name, _, text = item.partition("=")
         if name.strip() in grid:
             raise InputError(f"The input '{name.strip()}' is given twice.")
-        values = re.split(r",(?![^\[(]*[\])])", text)
+        values = grid_values(text)
         grid[name.strip()] = [given_inputs([f"{name}={value}"], None)[name.strip()] for value in values]
     return grid
+
+
+def grid_values(text: str) -> list[str]:
+    """Commas inside brackets belong to one value."""
+    return [value.strip() for value in re.split(r",(?![^\[(]*[\])])", text)]
 
 
 @contextmanager

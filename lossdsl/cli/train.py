@@ -62,12 +62,8 @@ def train(
     epochs: Annotated[str | None, setting_option("epochs")] = None,
     validation_split: Annotated[str | None, setting_option("validation_split")] = None,
     patience: Annotated[str | None, setting_option("patience")] = None,
-    standardize: Annotated[
-        bool | None, option("", "Scale the features and the output.", "--standardize/--no-standardize")
-    ] = None,
-    shuffle: Annotated[
-        bool | None, option("", "Shuffle the rows in each epoch.", "--shuffle/--no-shuffle")
-    ] = None,
+    standardize: arguments.Standardize = None,
+    shuffle: arguments.Shuffle = None,
     reduction: Annotated[str | None, setting_option("reduction")] = None,
     metrics: Annotated[
         list[str] | None,

@@ -1,0 +1,1 @@
+"""The three places where fits run: this machine's cores, an executor, and a Dask cluster."""

@@ -1,0 +1,63 @@
+"""Runs fits on any `concurrent.futures` executor."""
+
+import pickle
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from lossdsl.sweeps.fits import Fit, Record, Study
+from lossdsl.sweeps.workers.kept import run_from_file
+from lossdsl.sweeps.workers.local import run_locally
+from lossdsl.sweeps.workers.processes import Processes, usable_cores
+
+# The flag says that a worker asked for the study.
+Submit = Callable[[Fit, bool], Future[Any]]
+
+
+def run_on_executor(
+    executor: Executor,
+    workers: int | None,
+    study: Study,
+    fits: Sequence[Fit],
+    record: Record,
+    tell: Callable[[str], None],
+) -> None:
+    # With one fit for each worker, a study that was asked for goes to the only idle one: the one that asked.
+    most = workers or getattr(executor, "_max_workers", None) or usable_cores()
+    waiting, running = deque((fit, False) for fit in fits), dict[Future[Any], Fit]()
+    with _submitter(executor, study) as submit:
+        try:
+            while waiting or running:
+                while waiting and len(running) < most:
+                    running[submit(*waiting[0])] = waiting[0][0]
+                    waiting.popleft()
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    outcome = future.result()
+                    if outcome is None:
+                        waiting.appendleft((running.pop(future), True))
+                    else:
+                        record(running.pop(future), outcome)
+            return
+        except BrokenExecutor:
+            tell("A worker of the executor died, which broke it. The other fits run on this machine's cores.")
+        finally:
+            for future in running:
+                future.cancel()
+    run_locally(Processes(workers), study, [fit for fit, _ in waiting], record, tell, list(running.values()))
+
+
+@contextmanager
+def _submitter(executor: Executor, study: Study) -> Iterator[Submit]:
+    """Threads share the study. Other workers read it from a private file, if they can see that."""
+    if isinstance(executor, ThreadPoolExecutor):
+        yield lambda fit, asked: executor.submit(study.run, fit)
+        return
+    with TemporaryDirectory(prefix="lossdsl-sweep-") as folder:
+        path = Path(folder, "study")
+        with path.open("wb") as file:
+            pickle.dump(study, file, pickle.HIGHEST_PROTOCOL)
+        yield lambda fit, asked: executor.submit(run_from_file, str(path), fit, study if asked else None)
