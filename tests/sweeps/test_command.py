@@ -22,7 +22,10 @@ def test_json_is_the_python_result(run):
         grid={"delta": [1, 2], "p": 1.5},
         settings={"epochs": 5},
         metric="max(label - pred, 0)",
-        folds=2, seed=4, workers=1, checkpoint=False,
+        folds=2,
+        seed=4,
+        workers=1,
+        checkpoint=False,
     )
     assert [(t["loss"], t["inputs"]) for t in trials] == [(t.loss, t.inputs) for t in expected]
     assert [t["score"] for t in trials] == pytest.approx([t.score for t in expected], rel=1e-9)

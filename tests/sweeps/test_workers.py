@@ -148,7 +148,7 @@ def test_dask_waits_for_a_worker_and_outlives_it(sweep, table, listener, tmp_pat
         ).start()
         settings = {"epochs": [5, Fatal(6, tmp_path / "fuse")]}
         result = sweep("mae", table.X, table.y, settings=settings, executor=client)
-    assert result.trials == alone.trials and listener.heard("sent again")
+    assert result.trials == alone.trials and (tmp_path / "fuse").exists()
 
 
 def test_a_script_needs_no_main_guard(tmp_path):
