@@ -9,7 +9,7 @@ from lossdsl.extras import require
 
 DASK = "'dask[array,dataframe,distributed]'"
 _LOOPBACK = "127.0.0.1"
-_SECONDS_TO_CONNECT = 10
+_SECONDS_TO_CONNECT, _SECONDS_TO_FIND_A_WORKER = 10, 60
 
 
 @contextmanager
@@ -24,6 +24,16 @@ def connected(address: str) -> Iterator[Any]:
         ) from None
     with client:
         yield client
+
+
+def wait_for_a_worker(client: Any) -> None:
+    """Dask itself would wait for ever, and say nothing."""
+    try:
+        client.wait_for_workers(1, _SECONDS_TO_FIND_A_WORKER)
+    except TimeoutError:
+        raise InputError(
+            f"The Dask scheduler has had no worker for {_SECONDS_TO_FIND_A_WORKER} seconds."
+        ) from None
 
 
 @contextmanager

@@ -1,12 +1,15 @@
 """Reading and writing the user's files. A file is either wholly replaced or left as it was."""
 
 import codecs
+import errno
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from lossdsl.errors import InputError, did_you_mean
 
@@ -58,6 +61,25 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             if final.exists():
                 shutil.copymode(final, draft)
             draft.replace(final)
+
+
+@contextmanager
+def scratch_file() -> Iterator[BinaryIO]:
+    """A file with no name, which goes when the block or the process ends."""
+    try:
+        with tempfile.TemporaryFile(dir=scratch_folder()) as file:
+            yield file
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise InputError(f"{scratch_folder()} is full. Set TMPDIR to a folder on a larger disk.") from None
+
+
+def scratch_folder() -> str:
+    """Many systems hold /tmp in memory, and keep /var/tmp for large files."""
+    return (
+        "/var/tmp" if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()
+    )
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:

@@ -5,11 +5,12 @@ from typing import Any
 
 from lossdsl.cli.arguments import column_list
 from lossdsl.cli.terminal import say
-from lossdsl.data import Table
+from lossdsl.data import ParquetTable, Table
 from lossdsl.data.choice import lookalike_notes
 from lossdsl.data.table import listed, quoted
 from lossdsl.errors import InputError
 from lossdsl.loss import Loss
+from lossdsl.models.recipe import ColumnNames
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,23 @@ class Data:
 
     def take(self, rows: Any) -> "Data":
         return Data(self.table.take(rows), None if self.labels is None else self.labels.take(rows))
+
+
+@dataclass(frozen=True)
+class StreamedData:
+    """Here `table` holds the targets too, and `labels` names them."""
+
+    table: ParquetTable
+    labels: ColumnNames | None
+
+
+def streamed_data(files: ParquetTable, loss: Loss, columns: Columns, bound: list[str]) -> StreamedData:
+    head = training_data(files.head, loss, columns, bound)
+    targets = ColumnNames(() if head.labels is None else head.labels.names)
+    files = files.with_categorical(column_list(files.head, columns.categorical)).with_wanted(
+        head.table.wanted
+    )
+    return StreamedData(files.select([*head.table.names, *targets]), targets or None)
 
 
 def training_data(table: Table, loss: Loss, columns: Columns, bound: list[str]) -> Data:

@@ -1,7 +1,7 @@
 """Checks on the files that a command will write, made before it does any work."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -14,10 +14,12 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".gz", ".parquet", ".xlsx", ".xls")
 _PICTURE_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
-def check_output(option: str, path: str | None, kind: Kind, others: Iterable[str | None]) -> None:
+def check_output(option: str, path: str | None, kind: Kind, others: Sequence[str | None]) -> None:
     """`others` are the files that the command reads or also writes."""
     if path is None:
         return
+    from lossdsl.data.parquet import SUFFIXES, is_parquet
+
     check_writable(path)
     target = Path(path).expanduser()
     if any(other and _is_same(target, Path(other).expanduser()) for other in others):
@@ -25,6 +27,11 @@ def check_output(option: str, path: str | None, kind: Kind, others: Iterable[str
             f"{option} {path} would overwrite a file that this command uses. Choose another name."
         )
     suffix = target.suffix.lower()
+    for folder in (Path(other).expanduser().resolve() for other in others if other):
+        if folder in target.resolve().parents and (suffix in SUFFIXES or is_parquet(target)):
+            raise InputError(
+                f"{option} {path} would be part of the table in {folder}. Choose another folder."
+            )
     if kind == "picture" and suffix not in _PICTURE_SUFFIXES:
         raise InputError(f"{option} {path}: the name must end in one of {', '.join(_PICTURE_SUFFIXES)}.")
     if kind == "table" and suffix in (".xlsx", ".xls"):

@@ -1,8 +1,7 @@
 """`lossdsl predict` and `lossdsl evaluate`."""
 
-import io
 import sys
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,6 +9,7 @@ from lossdsl.cli import arguments
 from lossdsl.cli.arguments import Reading, column_list, possible_names
 from lossdsl.cli.inputs import asking_for_options, given_inputs
 from lossdsl.cli.outputs import check_output
+from lossdsl.cli.sources import Stream, head_of, open_source
 from lossdsl.cli.terminal import say, show_json, show_scores
 from lossdsl.errors import InputError
 from lossdsl.files import replacing
@@ -32,6 +32,7 @@ def predict(
         list[str] | None,
         typer.Option(metavar="A,B", help="Columns, such as an ID, to put beside the predictions."),
     ] = None,
+    stream: Stream = None,
     sheet: arguments.Sheet = None,
     decimal: arguments.Decimal = None,
     encoding: arguments.Encoding = None,
@@ -39,32 +40,23 @@ def predict(
     """Predict each row of a table, as CSV."""
     check_output("--out", out, "table", [model_file, data])
     from lossdsl.cli.progress import reporting
-    from lossdsl.cli.results import prediction_columns
+    from lossdsl.cli.results import predicted_parts
     from lossdsl.data.table import counted
     from lossdsl.data.writing import write_table
     from lossdsl.models import load
 
     with reporting() as reporter:
         model = load(model_file)
-        model.verbose = reporter
-        table = Reading(sheet, decimal, encoding).table(
-            data, [*model.encoder_.category_columns, *possible_names(copy)]
-        )
-        columns: dict[str, Any] = {name: table.column(name) for name in column_list(table, copy)}
-        # A model of arrays takes columns by position, so what is only copied must not count.
-        by_position = not model.encoder_.named and len(table.names) > len(model.encoder_.training_columns)
-        predictions = prediction_columns(model, table.drop(columns) if by_position else table)
-    columns = {f"{name}_input" if name in predictions else name: column for name, column in columns.items()}
-    if out is None:
-        # Polars would write past Python, and report a closed pipe as any other fault.
-        text = io.BytesIO()
-        write_table(columns | predictions, text)
-        sys.stdout.buffer.write(text.getbuffer())
-        sys.stdout.buffer.flush()
-        return
-    with replacing(out) as draft, draft.open("wb") as file:
-        write_table(columns | predictions, file, out)
-    say(f"Wrote {counted(len(table), 'row')} to {out}.")
+        as_text = [*model.encoder_.category_columns, *possible_names(copy)]
+        source = open_source(Reading(sheet, decimal, encoding), data, as_text, stream)
+        parts = predicted_parts(model, source, column_list(head_of(source), copy), reporter.note)
+        if out is None:
+            write_table(parts, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+            return
+        with replacing(out) as draft, draft.open("wb") as file:
+            write_table(parts, file, out)
+    say(f"Wrote {counted(len(source), 'row')} to {out}.")
 
 
 def evaluate(
@@ -79,6 +71,7 @@ def evaluate(
         str | None, typer.Option(metavar="COL", help="The sample weights, if not named as in training.")
     ] = None,
     as_json: arguments.Json = False,
+    stream: Stream = None,
     sheet: arguments.Sheet = None,
     decimal: arguments.Decimal = None,
     encoding: arguments.Encoding = None,
@@ -86,6 +79,7 @@ def evaluate(
     """Score a model on a table that has the target."""
     from lossdsl.cli.progress import reporting
     from lossdsl.models import load
+    from lossdsl.models.recipe import ColumnNames
 
     with reporting() as reporter, asking_for_options():
         model = load(model_file)
@@ -93,16 +87,15 @@ def evaluate(
         inputs = given_inputs(assignments, bindings)
         has_classes = model.task_.targets is not None and model.task_.targets.classes
         as_text = (possible_names(target) or model.target_names_) if has_classes else []
-        table = Reading(sheet, decimal, encoding).table(data, [*model.encoder_.category_columns, *as_text])
+        reading = Reading(sheet, decimal, encoding)
+        source = open_source(reading, data, [*model.encoder_.category_columns, *as_text], stream)
+        table = head_of(source)
         targets = _target_names(model, table, target)
-        labels = table.select(targets) if targets else None
         if weight is None and model.weight_column_ is not None:
             weight = table.find(model.weight_column_)
             how = "Weighting the rows by" if weight else "All rows count alike, since there is no column"
             say(f"{how} '{model.weight_column_}'.")
-        # A model of arrays takes columns by position, so the labels must not count.
-        features = table if model.encoder_.named else table.drop(targets)
-        scores = model.evaluate(features, labels, sample_weight=weight, inputs=inputs)
+        scores = model.evaluate(source, ColumnNames(targets) or None, sample_weight=weight, inputs=inputs)
     if as_json:
         show_json(scores)
     else:

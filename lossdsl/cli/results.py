@@ -1,22 +1,56 @@
 """A fitted model's predictions, laid out as columns or as a picture."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from lossdsl.data import Table
+from lossdsl.cli.sources import head_of
+from lossdsl.data import ParquetTable, Table
+from lossdsl.data.notes import Notes, Tell
 from lossdsl.data.table import Array
+from lossdsl.data.text import TextColumn
 from lossdsl.models.model import Model
+from lossdsl.models.partitioned.threads import in_threads
 
 
-def prediction_columns(model: Model, features: Table) -> dict[str, Array]:
+def predicted_parts(
+    model: Model, source: Table | ParquetTable, copied: list[str], tell: Tell
+) -> Iterator[dict[str, Any]]:
+    """The copied columns and the predictions, for a part of the rows at a time."""
+    encoder, all_notes = model.encoder_, Notes()
+    # A model of arrays takes columns by position, so what is only copied must not count.
+    by_position = not encoder.named and len(head_of(source).names) > len(encoder.training_columns)
+
+    def predicted(part: tuple[Table, dict[str, Any]]) -> tuple[dict[str, Any], Notes]:
+        (table, copies), notes = part, Notes()
+        pred = model.predict_part(table.drop(copied) if by_position else table, notes)
+        predictions = _prediction_columns(model, pred)
+        return {f"{n}_input" if n in predictions else n: x for n, x in copies.items()} | predictions, notes
+
+    parts: Iterable[tuple[Table, dict[str, Any]]]
+    if isinstance(source, Table):
+        parts = [(source, {name: source.column(name) for name in copied})]
+    else:
+        model.threads = 1
+        files = source.select([*encoder.match(source.head), *copied]) if encoder.named else source
+        # From the frame, since a table holds whole numbers as floats in the parts where some are missing.
+        parts = (
+            (table, {name: frame[name] for name in copied}) for frame, table in files.frames_and_tables()
+        )
+    for columns, notes in in_threads(predicted, parts, None):
+        all_notes += notes
+        yield columns
+    all_notes.pass_on(tell)
+
+
+def _prediction_columns(model: Model, pred: Array) -> dict[str, Any]:
     if model.classes_ is not None:
-        pred = model.predict(features).reshape(len(features), -1)
         names = _class_names(model)
         shares = model.task_.probabilities(pred).T
         probabilities = {f"probability_{name}": share for name, share in zip(names, shares, strict=True)}
-        return {"class": np.array(names, dtype=object)[model.task_.chosen(pred)], **probabilities}
-    outputs = model.predict(features).reshape(len(features), -1).T
+        return {"class": TextColumn.from_codes(names, model.task_.chosen(pred), False), **probabilities}
+    outputs = pred.T
     if len(outputs) == 1:
         return {"prediction": outputs[0]}
     targets = model.task_.targets

@@ -8,6 +8,7 @@ from lossdsl.cli import arguments
 from lossdsl.cli.arguments import option
 from lossdsl.cli.outputs import check_output
 from lossdsl.cli.settings import engine_param, setting_option, setting_value
+from lossdsl.cli.sources import Stream
 from lossdsl.errors import InputError, did_you_mean
 
 _INTERRUPTED = 130
@@ -73,6 +74,10 @@ def train(
     seed: Annotated[int | None, option("N", "The same seed gives the same model.")] = None,
     dtype: Annotated[str | None, setting_option("dtype")] = None,
     threads: Annotated[int | None, option("N", "The most threads to use.")] = None,
+    stream: Stream = None,
+    scheduler: Annotated[
+        str | None, option("ADDRESS", "Train on this Dask cluster, whose workers read the Parquet files.")
+    ] = None,
     sheet: arguments.Sheet = None,
     decimal: arguments.Decimal = None,
     encoding: arguments.Encoding = None,
@@ -111,16 +116,17 @@ def train(
     settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     settings |= {name: setting_value(name, text) for name, text in worded.items() if text is not None}
     settings = _for_model(model, settings, engine_params or [])
+    stream = _streams(stream, scheduler, model, settings)
     sources = [data, test, *arguments.formula_files(formula)]
     check_output("--out", out, "model", sources)
     check_output("--plot", plot, "picture", [*sources, out])
 
     from lossdsl.cli.columns import Columns
-    from lossdsl.cli.training import run_training
+    from lossdsl.cli.training import Sources, run_training
 
     columns = Columns(target, features, drop, keep, categorical, weight, assignments, bindings)
-    reading = arguments.Reading(sheet, decimal, encoding)
-    if not run_training(formula, model, data, test, reading, columns, settings, out, plot, as_json):
+    tables = Sources(data, test, arguments.Reading(sheet, decimal, encoding), stream, scheduler)
+    if not run_training(formula, model, tables, columns, settings, out, plot, as_json):
         raise typer.Exit(_INTERRUPTED)
 
 
@@ -141,6 +147,19 @@ def _for_model(model: str, settings: dict[str, Any], engine_params: list[str]) -
     for name in own.keys() & {*settings, "loss", "engine", "verbose"}:
         raise InputError(f"--engine-param can't set {name}, which the command sets itself.")
     return {name: value for name, value in settings.items() if value != "auto"} | own
+
+
+def _streams(stream: bool | None, scheduler: str | None, model: str, settings: dict[str, Any]) -> bool | None:
+    """None leaves it to the table's size."""
+    is_full_batch = settings.get("batch_size", "auto") is None
+    whole = f"--model {model}" if model != "mlp" else "--batch-size full" if is_full_batch else None
+    whole = whole or ("--no-stream" if stream is False else None)
+    if whole and (stream or scheduler is not None):
+        parted = "--stream" if scheduler is None else "--scheduler"
+        raise InputError(
+            f"{whole} holds all the rows in this process's memory, so it can't go with {parted}."
+        )
+    return False if whole else stream
 
 
 def _metric_list(text: str) -> list[str]:

@@ -1,26 +1,43 @@
 """The steps of `lossdsl train`: from files and column names to a saved model and its report."""
 
+from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from lossdsl.cli.arguments import Reading, load_formula, possible_names
-from lossdsl.cli.columns import Columns, Data, training_data
+from lossdsl.cli.columns import Columns, Data, StreamedData, streamed_data, training_data
 from lossdsl.cli.inputs import asking_for_options, given_inputs
 from lossdsl.cli.progress import reporting
 from lossdsl.cli.results import plot_run
+from lossdsl.cli.sources import head_of, open_source
 from lossdsl.cli.terminal import figure, say, show, show_json, show_scores
-from lossdsl.data import FeatureEncoder
+from lossdsl.cluster import connected
+from lossdsl.data import FeatureEncoder, Table
 from lossdsl.data.table import counted
 from lossdsl.models import MLP, Boosted, Reporter
+from lossdsl.models.plan import MOST_TRAINING_ROWS_SCORED
+from lossdsl.models.recipe import ColumnNames
+
+_ROWS_PLOTTED = 10_000
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The tables to train and test on, and how to read them."""
+
+    training: str
+    test: str | None
+    reading: Reading
+    stream: bool | None
+    scheduler: str | None
 
 
 def run_training(
     formula: str,
     kind: str,
-    data_file: str,
-    test_file: str | None,
-    reading: Reading,
+    sources: Sources,
     columns: Columns,
     settings: dict[str, Any],
     out: str | None,
@@ -36,11 +53,18 @@ def run_training(
             else Boosted(loss, kind, **settings, verbose=reporter)
         )
         inputs = given_inputs(columns.assignments, columns.bindings)
-        table = reading.table(data_file, possible_names(columns.categorical))
-        bound = [table.resolve(name) for name in (*inputs.values(), columns.weight) if isinstance(name, str)]
-        data = training_data(table, loss, columns, bound)
-        test = _test_data(test_file, reading, data, bound) if test_file else None
-        model.fit(data.table, data.labels, sample_weight=columns.weight, inputs=inputs)
+        with nullcontext() if sources.scheduler is None else connected(sources.scheduler) as client:
+            as_text = possible_names(columns.categorical)
+            table = open_source(sources.reading, sources.training, as_text, sources.stream, client)
+            named = (name for name in (*inputs.values(), columns.weight) if isinstance(name, str))
+            bound = list(map(head_of(table).resolve, named))
+            data = (
+                training_data(table, loss, columns, bound)
+                if isinstance(table, Table)
+                else streamed_data(table, loss, columns, bound)
+            )
+            test = _test_data(sources.reading, sources.test, data, bound) if sources.test else None
+            model.fit(data.table, data.labels, sample_weight=columns.weight, inputs=inputs)
         reporter.finish()
         if out is not None:
             model.save(out)
@@ -54,28 +78,44 @@ def run_training(
                 model.verbose = reporter
                 scores["test"] = model.evaluate(test.table, test.labels, columns.weight)
             if plot is not None:
-                held_out = model.validation_rows_
-                part = test or (data if held_out is None else data.take(held_out))
-                plot_run(plot, model, part.table, part.labels, list(scores)[-1])
-                say(f"Drew the learning curves and the fit in {plot}.")
+                _plot(plot, model, data, test)
     _report(model, scores, out, as_json)
     return not model.interrupted_
 
 
-def _test_data(path: str, reading: Reading, training: Data, bound: list[str]) -> Data:
+def _test_data(
+    reading: Reading, path: str, training: Data | StreamedData, bound: list[str]
+) -> Data | StreamedData:
     """The test table, tried out now so that a fault in it doesn't waste the training."""
-    encoder = FeatureEncoder.fit(training.table.drop(set(bound) - training.table.wanted))
-    labels = training.labels
-    targets = labels.names if labels is not None else ()
-    classes = [name for name in targets if labels is not None and labels.labels(name).dtype == object]
-    table = reading.table(path, [*encoder.category_columns, *classes])
-    encoder.transform(table)
-    for name in {*bound, *targets} - set(classes):
-        table.numbers(name)
-    return Data(table, table.select(targets) if targets else None)
+    targets: tuple[str, ...]
+    if isinstance(training, StreamedData):
+        # Its rows aren't at hand, so this goes by the columns' types.
+        files, targets = training.table, training.labels or ()
+        table = open_source(reading, path, [*files.text_columns, *files.categorical], None)
+        for name in files.head.names:
+            head_of(table).resolve(name)
+    else:
+        encoder = FeatureEncoder.fit(training.table.drop(set(bound) - training.table.wanted))
+        labels = training.labels
+        targets = labels.names if labels is not None else ()
+        classes = [name for name in targets if labels is not None and labels.labels(name).dtype == object]
+        table = open_source(reading, path, [*encoder.category_columns, *classes], None)
+        tried = table if isinstance(table, Table) else next(table.tables())
+        encoder.transform(tried)
+        for name in {*bound, *targets} - set(classes):
+            tried.numbers(name)
+    if isinstance(table, Table):
+        return Data(table, table.select(targets) if targets else None)
+    return StreamedData(table, ColumnNames(targets) or None)
 
 
-def _scores(model: MLP | Boosted, data: Data, weight: str | None) -> dict[str, dict[str, float]]:
+def _scores(
+    model: MLP | Boosted, data: Data | StreamedData, weight: str | None
+) -> dict[str, dict[str, float]]:
+    if isinstance(data, StreamedData):
+        if len(data.table) > MOST_TRAINING_ROWS_SCORED:
+            say(f"The training scores are from a sample of at most {MOST_TRAINING_ROWS_SCORED:,} rows.")
+        return dict(getattr(model, "scores_", None) or {})
     held_out = model.validation_rows_
     if held_out is None:
         return {"training": model.evaluate(data.table, data.labels, weight)}
@@ -87,6 +127,20 @@ def _scores(model: MLP | Boosted, data: Data, weight: str | None) -> dict[str, d
         "training": model.evaluate(data.table, data.labels, weights),
         "validation": model.evaluate(validation.table, validation.labels, weight),
     }
+
+
+def _plot(
+    path: str, model: MLP | Boosted, data: Data | StreamedData, test: Data | StreamedData | None
+) -> None:
+    part, name, held_out = test or data, "test" if test else "training", model.validation_rows_
+    if isinstance(part, StreamedData):
+        # A cluster's rows stay there.
+        rows = part.table.head if part.table.client else part.table.sample(_ROWS_PLOTTED)
+        part = Data(rows, rows.select(part.labels) if part.labels and len(rows) else None)
+    elif test is None and held_out is not None:
+        part, name = part.take(held_out), "validation"
+    plot_run(path, model, part.table, part.labels, name)
+    say(f"Drew the learning curves{' and the fit' * (part.labels is not None)} in {path}.")
 
 
 def _report(

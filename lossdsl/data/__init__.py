@@ -9,7 +9,8 @@ matrix = encoder.transform(features, training_rows, np.float32)
 
 from lossdsl.data.convert import as_table
 from lossdsl.data.encoder import FeatureEncoder
+from lossdsl.data.parquet import ParquetTable, scan_parquet
 from lossdsl.data.reading import read_table
 from lossdsl.data.table import Table
 
-__all__ = ["FeatureEncoder", "Table", "as_table", "read_table"]
+__all__ = ["FeatureEncoder", "ParquetTable", "Table", "as_table", "read_table", "scan_parquet"]

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from lossdsl.data.features import CYCLE_DAYS, CategoryFeature, DateFeature, Feature, NumberFeature, Tell
+from lossdsl.data.features import CYCLE_DAYS, CategoryFeature, DateFeature, Feature, NumberFeature
+from lossdsl.data.notes import Tell
 from lossdsl.data.table import Array, Table, counted, folded, listed, quoted
 from lossdsl.errors import InputError
 
@@ -27,7 +28,8 @@ class _SetAside(Exception):
     """The column is no use as a feature, for the reason given."""
 
 
-def choose_features(table: Table, rows: Array | None, tell: Tell) -> list[Feature]:
+def choose_features(table: Table, rows: Array | None, tell: Tell, is_sample: bool = False) -> list[Feature]:
+    """The rows of a sample are numbered by their positions in the whole."""
     if table.matrix is not None:
         return [NumberFeature(name) for name in table.names]
     text_columns = sum(not isinstance(column, np.ndarray) for column in table.columns)
@@ -38,7 +40,8 @@ def choose_features(table: Table, rows: Array | None, tell: Tell) -> list[Featur
         try:
             feature = _choose(training, name, limit, tell)
             if isinstance(feature, NumberFeature) and table.named and name not in table.wanted:
-                _check_is_a_measure(training.numbers(name), name, rows, alone=len(table.names) == 1)
+                positions = np.asarray(training.row_numbers) if is_sample else rows
+                _check_is_a_measure(training.numbers(name), name, positions, alone=len(table.names) == 1)
             features.append(feature)
         except _SetAside as reason:
             reasons.append(f"Column {quoted(name)} is set aside: {reason}.")

@@ -37,6 +37,25 @@ def as_table(data: Any) -> Table:
     return _from_array(data)
 
 
+def is_dask(data: object) -> bool:
+    return hasattr(type(data), "__dask_graph__")
+
+
+def is_lazy(data: object) -> bool:
+    """Whether it is to be read a part at a time."""
+    return is_dask(data) or _is_from("lossdsl.data.parquet", data, "ParquetTable")
+
+
+def refuse_lazy(data: object) -> None:
+    if is_lazy(data):
+        what, way = (
+            ("a Dask collection", "call its compute()")
+            if is_dask(data)
+            else ("scanned Parquet", "use read_table")
+        )
+        raise InputError(f"This needs rows in memory, but got {what}. If they fit, {way}. See docs/scale.md.")
+
+
 def column_names(header: Iterable[object], place: str = "The table") -> tuple[str, ...]:
     """Trimmed names, with one made up for each empty heading."""
     trimmed = (
@@ -94,6 +113,7 @@ def _from_pandas(series: Any) -> Column:
 
 
 def _from_array(data: Any) -> Table:
+    refuse_lazy(data)
     if hasattr(data, "toarray"):
         raise InputError("X is a sparse matrix, which isn't supported. Pass X.toarray().")
     if _is_from("numpy.ma", data, "MaskedArray"):

@@ -1,7 +1,7 @@
 """From a table's columns to the matrix that a network reads."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,17 +9,39 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lossdsl.data.choice import choose_features
-from lossdsl.data.features import FEATURE_KINDS, CategoryFeature, Feature, NumberFeature, Tell
-from lossdsl.data.table import Array, Table, counted, listed, quoted
+from lossdsl.data.features import FEATURE_KINDS, CategoryFeature, Feature, NumberFeature
+from lossdsl.data.moments import Moments
+from lossdsl.data.notes import Tell, say_nothing
+from lossdsl.data.source import Source
+from lossdsl.data.table import Array, Table, counted, listed
 from lossdsl.errors import InputError
 
-# Work goes block by block, so that no float64 copy of the data is ever whole.
-_BLOCK_CELLS = 1 << 15
-_FEWEST_BLOCK_ROWS = 1024
 
+@dataclass(frozen=True)
+class Census:
+    """The moments of the numeric columns of a table, of which only a sample is at hand."""
 
-def _say_nothing(note: str) -> None:
-    pass
+    height: int
+    columns: list[str]
+    moments: Moments
+
+    @classmethod
+    def of(cls, table: Table, rows: Array | None, weights: Array | None) -> "Census":
+        names = [
+            name
+            for name, column in zip(table.names, table.columns, strict=True)
+            if isinstance(column, np.ndarray) and column.dtype.kind != "M"
+        ]
+        source = Source(table, list(map(NumberFeature, names)), names, say_nothing)
+        return cls(len(table) if rows is None else len(rows), names, source.moments(rows, weights))
+
+    def __add__(self, other: "Census") -> "Census":
+        shared = sorted({*self.columns} & {*other.columns})
+        return Census(self.height + other.height, shared, self.moments_of(shared) + other.moments_of(shared))
+
+    def moments_of(self, names: Sequence[str]) -> Moments:
+        positions = {name: position for position, name in enumerate(self.columns)}
+        return self.moments[[positions[name] for name in names]]
 
 
 @dataclass(eq=False)
@@ -47,30 +69,59 @@ class FeatureEncoder:
         *,
         standardize: bool = True,
         weights: Array | None = None,
+        census: Census | None = None,
     ) -> "FeatureEncoder":
-        """Learn from the rows with these indices alone (default: all), each with its positive weight."""
+        """Learn from the rows with these indices alone (default: all), each with its positive weight.
+
+        With a `census`, they are a sample of the rows that it counted.
+        """
         height = len(table) if rows is None else len(rows)
         if not height or not table.names:
             raise InputError(f"There are no {'feature columns' if height else 'rows'} to learn from.")
         notes: list[str] = []
-        features = choose_features(table, rows, notes.append)
-        source = _Source(table, features, [feature.column for feature in features], _say_nothing)
-        count, mean, spread = source.moments(rows, weights)
+        features = choose_features(table, rows, notes.append, is_sample=census is not None)
+        source = Source(table, features, [feature.column for feature in features], say_nothing)
+        moments = source.moments(rows, weights)
+        count, mean, spread = moments.count, moments.mean, moments.spread
+        firsts = np.flatnonzero(np.diff(source.owners, prepend=-1))
+        gaps = height - count
+        if census is not None:
+            gaps *= census.height / height
+            counted_columns = set(census.columns)
+            known = [i for i, name in enumerate(source.names) if name in counted_columns]
+            exact, inputs = census.moments_of([source.names[i] for i in known]), firsts[known]
+            count[inputs] = exact.count
+            gaps[inputs], mean[inputs], spread[inputs] = census.height - exact.count, exact.mean, exact.spread
         is_number = np.array([isinstance(f, NumberFeature) for f in features])[source.owners]
         # Scaling a rare category's 0/1 input up to unit variance would only amplify noise.
         scale = np.where(is_number | (spread > 1), 1 / np.where(spread > 0, spread, np.inf), spread > 0)
-        firsts = np.flatnonzero(np.diff(source.owners, prepend=-1))
-        flagged = [int(first) for first in firsts if 0 < count[first] < height]
+        flagged = [int(first) for first in firsts if count[first] and gaps[first]]
         if flagged:
-            gaps = counted(int((height - count[flagged]).sum()), "missing value")
+            filled = counted(round(gaps[flagged].sum()), "missing value")
             columns = listed([source.names[source.owners[index]] for index in flagged])
-            notes.append(f"Filled {gaps} with the training mean, in {columns}.")
+            notes.append(f"Filled {filled} with the training mean, in {columns}.")
         constant = [
             source.names[source.owners[first]] for first in firsts if is_number[first] and not spread[first]
         ]
         if constant and standardize and table.named:
             notes.append(f"The same in every training row, so of no effect: {listed(constant)}.")
         return cls(features, list(table.names), table.named, standardize, mean, scale, flagged, notes)
+
+    def woken(
+        self, table: Table, rows: Array | None, weights: Array | None, tell: Tell
+    ) -> tuple["FeatureEncoder", list[int]]:
+        """With a scale for the inputs that were constant until these rows; and their indices."""
+        if not self.standardize or self.scale.all():
+            return self, []
+        moments = Source(table, self.features, self.match(table), say_nothing).moments(rows, weights)
+        distance = np.hypot(moments.spread, moments.mean - self.mean)
+        inputs = np.flatnonzero((self.scale == 0) & (distance > 0) & (moments.count > 0))
+        if not len(inputs):
+            return self, []
+        tell(f"No longer constant, so now in use: {listed([self.input_names[i] for i in inputs])}.")
+        scale = self.scale.copy()
+        scale[inputs] = 1 / distance[inputs]
+        return replace(self, scale=scale), inputs.tolist()
 
     @property
     def width(self) -> int:
@@ -96,21 +147,19 @@ class FeatureEncoder:
         table: Table,
         rows: Array | None = None,
         dtype: DTypeLike = np.float32,
-        tell: Tell = _say_nothing,
+        tell: Tell = say_nothing,
     ) -> Array:
         """A finite, C-contiguous (rows, width) matrix. It may be the table's own, so don't write to it.
 
         `tell` hears about values that training never saw.
         """
-        source = _Source(table, self.features, self._match(table), tell)
+        source = Source(table, self.features, self.match(table), tell)
         if rows is None and not self.standardize and not self.flagged and source.is_ready_as(dtype):
             return np.asarray(source.matrix)
         out = np.empty((len(table) if rows is None else len(rows), self.width), dtype)
         inputs = len(self.mean)
         gaps = np.zeros(inputs, np.int64)
-        # Whole blocks of constants: NumPy is slow to broadcast along short rows.
-        repeats = min(len(out), source.block_rows)
-        mean, scale = (np.repeat(values[None], repeats, axis=0) for values in (self.mean, self.scale))
+        mean, scale = source.repeated(self.mean, len(out)), source.repeated(self.scale, len(out))
         with np.errstate(over="ignore", invalid="ignore"):
             for start, block in source.blocks(rows):
                 target = out[start : start + len(block)]
@@ -129,6 +178,16 @@ class FeatureEncoder:
         if gaps.any():
             self._tell_new_gaps(gaps, source, tell)
         return out
+
+    def in_parts(self, table: Table, most_cells: int) -> Iterable[Table]:
+        """Its rows, few enough at a time. Numbers and dates in text are read by their whole column."""
+        step = max(1, most_cells // self.width)
+        if len(table) <= step or any(
+            not isinstance(feature, CategoryFeature) and not isinstance(table.column(name), np.ndarray)
+            for feature, name in zip(self.features, self.match(table), strict=True)
+        ):
+            return [table]
+        return (table.take(slice(start, start + step)) for start in range(0, len(table), step))
 
     def state(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """JSON-able data and float64 arrays, from which `from_state` makes an identical encoder."""
@@ -154,7 +213,7 @@ class FeatureEncoder:
             raise ValueError("the features don't match their statistics")
         return encoder
 
-    def _match(self, table: Table) -> Sequence[str]:
+    def match(self, table: Table) -> Sequence[str]:
         """The table's column for each feature: by name if both sides have names, else by position."""
         if self.named and table.named:
             absent = [name for name in self.columns if table.find(name) is None]
@@ -184,99 +243,8 @@ class FeatureEncoder:
             * is_one_row
         )
 
-    def _tell_new_gaps(self, gaps: Array, source: "_Source", tell: Tell) -> None:
+    def _tell_new_gaps(self, gaps: Array, source: Source, tell: Tell) -> None:
         owners = set(source.owners[gaps > 0]) - set(source.owners[self.flagged])
         names = [source.names[i] for i in sorted(owners) if not isinstance(self.features[i], CategoryFeature)]
         if names:
             tell(f"Filled missing values with the training mean in {listed(names)} (training had none).")
-
-
-class _Source:
-    """A table's features before filling and scaling, in float64 blocks."""
-
-    def __init__(self, table: Table, features: list[Feature], names: Sequence[str], tell: Tell) -> None:
-        self.table, self.features, self.names = table, features, names
-        whole = tuple(names) == table.names and all(type(feature) is NumberFeature for feature in features)
-        self.matrix = table.matrix if whole else None
-        if self.matrix is None:
-            self.values = [
-                feature.read(table, name, tell) for feature, name in zip(features, names, strict=True)
-            ]
-            self.widths = [len(feature.inputs) for feature in features]
-        else:
-            self.widths = [1] * len(features)
-        self.width = sum(self.widths)
-        self.block_rows = max(_BLOCK_CELLS // self.width, _FEWEST_BLOCK_ROWS if self.matrix is None else 1)
-
-    @cached_property
-    def owners(self) -> Array:
-        """The index of the feature that each input belongs to."""
-        return np.repeat(np.arange(len(self.features)), self.widths)
-
-    def is_ready_as(self, dtype: DTypeLike) -> bool:
-        matrix = self.matrix
-        if (
-            matrix is None
-            or matrix.dtype != dtype
-            or not (matrix.flags.c_contiguous and matrix.flags.aligned)
-        ):
-            return False
-        step = self.block_rows
-        return all(np.isfinite(matrix[start : start + step]).all() for start in range(0, len(matrix), step))
-
-    def blocks(self, rows: Array | None) -> Iterator[tuple[int, Array]]:
-        """Each block with the index of its first row. One buffer serves them all."""
-        height = len(self.table) if rows is None else len(rows)
-        buffer = np.empty((min(height, self.block_rows), self.width))
-        for start in range(0, height, self.block_rows):
-            stop = min(height, start + self.block_rows)
-            block = buffer[: stop - start]
-            if self.matrix is not None:
-                block[:] = self.matrix[start:stop] if rows is None else self.matrix[rows[start:stop]]
-            else:
-                chosen = slice(start, stop) if rows is None else rows[start:stop]
-                offset = 0
-                for feature, values, width in zip(self.features, self.values, self.widths, strict=True):
-                    feature.expand(values[chosen], block[:, offset : offset + width])
-                    offset += width
-            yield start, block
-
-    def moments(self, rows: Array | None, weights: Array | None) -> tuple[Array, Array, Array]:
-        """The count, mean and standard deviation of each input's known values."""
-        count, mass, total, squares = np.zeros((4, self.width))
-        # Sums are taken about each input's first value: no cancellation, and a constant gives exactly 0.
-        origin = np.full(self.width, np.nan)
-        with np.errstate(over="ignore", invalid="ignore"):
-            for start, block in self.blocks(rows):
-                missing = None if np.isfinite(block).all() else np.isnan(block)
-                if missing is not None and np.isinf(block).any():
-                    self.refuse(np.isinf(block), start, rows)
-                if np.isnan(origin).any():
-                    first_known = block[np.argmax(~np.isnan(block), axis=0), np.arange(self.width)]
-                    origin = np.where(np.isnan(origin), first_known, origin)
-                block -= origin
-                weight = np.ones(len(block)) if weights is None else weights[start : start + len(block)]
-                count += len(block)
-                mass += weight.sum(dtype=np.float64)
-                if missing is not None:
-                    block[missing] = 0
-                    count -= missing.sum(axis=0)
-                    mass -= np.einsum("i,ij->j", weight, missing, dtype=np.float64)
-                weighted = block if weights is None else block * weight[:, None]
-                total += np.einsum("ij->j", weighted)
-                squares += np.einsum("ij,ij->j", weighted, block)
-        if not np.isfinite(squares).all():
-            name = self.names[self.owners[np.argmin(np.isfinite(squares))]]
-            raise InputError(f"Column {quoted(name)} has values too large to learn from. Rescale it.")
-        mass[count == 0] = 1
-        shift = total / mass
-        variance = np.maximum(squares / mass - shift**2, 0)
-        return count, np.nan_to_num(origin) + shift, np.sqrt(variance)
-
-    def refuse(self, bad: Array, start: int, rows: Array | None) -> None:
-        row, index = np.argwhere(bad)[0]
-        row = start + row if rows is None else rows[start + row]
-        name = self.names[self.owners[index]]
-        value = self.table.numbers(name)[row]
-        problem = "an infinite value can't be a feature" if np.isinf(value) else f"{value:g} is too large"
-        raise self.table.cell_error(name, int(row), f"{problem}. Correct the cell or leave it empty.")

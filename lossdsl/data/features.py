@@ -2,15 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
 import numpy as np
 
-from lossdsl.data.table import Array, CellError, Table, counted, folded, listed, quoted
-
-Tell: TypeAlias = Callable[[str], None]
+from lossdsl.data.notes import CountedNote, Tell
+from lossdsl.data.table import Array, CellError, Table, folded, listed, quoted
 
 CYCLE_DAYS = {"year": 365.2425, "week": 7.0, "day": 1.0}
 
@@ -90,11 +89,9 @@ class CategoryFeature:
             matches[unknown] = len(self.categories)
         elif unknown.any():
             new = [values[index] or "" for index in np.flatnonzero(unknown)]
-            tell(
-                f"Column {quoted(name)}: training never saw {listed(new)}, taken as an average category in "
-                f"{counted(int(column.counts[unknown].sum()), 'row')} "
-                f"(first at {table.place(column.first_row(unknown))})."
-            )
+            what = f"Column {quoted(name)}: training never saw {listed(new)}, taken as an average category in"
+            where = f"(first at {table.place(column.first_row(unknown))})."
+            tell(CountedNote(f"new in {name}", what, int(column.counts[unknown].sum()), "row", where))
         by_row: Array = matches[column.codes]
         return by_row
 

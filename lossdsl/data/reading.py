@@ -5,13 +5,15 @@ import os
 import zlib
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 
 from lossdsl.data.convert import as_table
+from lossdsl.data.parquet import INDEXES, MAGIC, scan_parquet
 from lossdsl.data.table import ReadOptions, Table
 from lossdsl.errors import InputError
 from lossdsl.files import read_file
 
-_GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_GZIP, _WORKBOOKS = b"\x1f\x8b", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def read_table(
@@ -22,7 +24,7 @@ def read_table(
     encoding: str | None = None,
     as_text: Iterable[str] = (),
 ) -> Table:
-    """Read CSV, TSV, Parquet or an Excel workbook, gzipped or not. The content tells which, not the name.
+    """Read CSV, TSV, Parquet or a workbook, gzipped or not, or a folder of Parquet. The content tells which.
 
     `decimal` ("." or ",") and `encoding` settle what a text file leaves ambiguous. The columns in
     `as_text` keep their spelling even if they look like numbers.
@@ -31,6 +33,8 @@ def read_table(
         raise InputError(f"The decimal mark is '.' or ',', not {decimal!r}.")
     source = os.fspath(path)
     options = ReadOptions(source, sheet, decimal, encoding, tuple(as_text))
+    if Path(source).expanduser().is_dir():
+        return scan_parquet(source).whole()
     content = _unzipped(read_file(source), source)
     if content.startswith(_WORKBOOKS):
         from lossdsl.data.workbook import read_workbook
@@ -38,7 +42,7 @@ def read_table(
         table = read_workbook(content, options)
     elif sheet is not None:
         raise InputError(f"{source} is not a workbook, so it has no sheet {sheet!r}.")
-    elif content.startswith(_PARQUET) and b"\0" in content:
+    elif content.startswith(MAGIC) and b"\0" in content:
         table = _read_parquet(content, source)
     else:
         from lossdsl.data.delimited import read_delimited
@@ -63,6 +67,5 @@ def _read_parquet(content: bytes, source: str) -> Table:
         frame = pl.read_parquet(content)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise InputError(f"{source} is a damaged Parquet file: {str(error).splitlines()[0]}") from None
-    # Where pandas saved its index, which is no column to pandas users either.
-    frame = frame.drop("__index_level_0__", strict=False)
+    frame = frame.drop(INDEXES, strict=False)
     return replace(as_table(frame), source=source, row_numbers=range(1, frame.height + 1))

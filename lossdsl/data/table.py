@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -77,6 +77,8 @@ class Table:
     # Each row's number in the file, or in the table that `take` took it from.
     row_numbers: "Array | range | None" = None
     row_word: str = "row"
+    # Words the place of a row number, if the rows come from several files.
+    locate: Callable[[int], str] | None = None
     # What reading the file left out or chose, as sentences.
     notes: tuple[str, ...] = ()
     # Columns that are features even if they look like identifiers.
@@ -96,6 +98,8 @@ class Table:
     def place(self, row: int) -> str:
         """Where the row with this index is, for a message: "houses.csv, line 12" or "row 10"."""
         number = row if self.row_numbers is None else self.row_numbers[row]
+        if self.locate:
+            return self.locate(int(number))
         return f"{self.source + ', ' if self.source else ''}{self.row_word} {number}"
 
     def cell_error(self, name: str, row: int, problem: str) -> InputError:

@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 import polars as pl
@@ -60,6 +61,16 @@ class TextColumn:
             distinct = distinct.astype("datetime64[us]")
         spellings = pl.Series(distinct).cast(pl.String).str.replace(r"( 00:00:00)?\.0+$", "")
         return cls(spellings.fill_null(""), codes, decimal=".")
+
+    @classmethod
+    def joined(cls, columns: Sequence["TextColumn"]) -> "TextColumn":
+        spelt = cls.from_series(pl.concat([column.spellings for column in columns]))
+        starts = accumulate((len(column.spellings) for column in columns), initial=0)
+        codes = [spelt.codes[start:][column.codes] for start, column in zip(starts, columns, strict=False)]
+        categorical = any(column.categorical for column in columns)
+        return replace(
+            columns[0], spellings=spelt.spellings, codes=np.concatenate(codes), categorical=categorical
+        )
 
     def __len__(self) -> int:
         return len(self.codes)

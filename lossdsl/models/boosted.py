@@ -9,6 +9,7 @@ import numpy as np
 
 from lossdsl.boosting.batch import check_boostable
 from lossdsl.data import Table
+from lossdsl.data.notes import Tell
 from lossdsl.data.table import Array
 from lossdsl.errors import InputError
 from lossdsl.loss import OUTPUTS, Loss, apply_output
@@ -90,7 +91,10 @@ class Boosted(Model):
             tell=reporter.note,
         )
         all_rows = [training] if validation is None else [training, validation]
-        parts = [Part(self._features(recipe, rows.table, rows.index), rows.weights) for rows in all_rows]
+        parts = [
+            Part(self._features(recipe, rows.table, rows.index, self._tell), rows.weights)
+            for rows in all_rows
+        ]
         seed = int(sampling.integers(1 << 31) if self.seed is None else self.seed % (1 << 31))
         growth = Growth(recipe.task.outputs, self.learning_rate, seed, self.threads, self.engine_params)
         kind = BOOSTERS[self.engine]
@@ -103,11 +107,10 @@ class Boosted(Model):
         self._warn_if_interrupted()
         return self
 
-    def evaluate(self, X: Any, y: Any = None, sample_weight: Any = None, **inputs: Any) -> dict[str, float]:
-        """The loss of the whole table as one batch, with the metrics that suit the task or were asked for."""
+    def _evaluate(self, given: Given) -> dict[str, float]:
         recipe = self._recipe
-        rows = recipe.read(Given.of(X, y, sample_weight, inputs), self._tell)
-        scores = self._scores(rows.table, rows.index)
+        rows = recipe.read(given, self._tell)
+        scores = self._scores(rows.table, rows.index, self._tell)
         with naming_rows("On these rows", rows):
             loss = batch_of(recipe, rows).mean_loss(scores)
         pred = apply_output(self.output_, scores)
@@ -196,15 +199,15 @@ class Boosted(Model):
         vars(self).pop("booster_", None)
         self._keep_training(recipe, outcome)
 
-    def _features(self, recipe: Recipe, table: Table, index: Array | None) -> Array:
+    def _features(self, recipe: Recipe, table: Table, index: Array | None, tell: Tell) -> Array:
         # float64 would only copy a float32 matrix, but a timestamp needs its digits.
         is_narrow = (
             table.matrix is not None and table.matrix.dtype == np.float32 and not recipe.encoder.flagged
         )
-        return recipe.encoder.transform(table, index, np.float32 if is_narrow else np.float64, self._tell)
+        return recipe.encoder.transform(table, index, np.float32 if is_narrow else np.float64, tell)
 
-    def _scores(self, table: Table, index: Array | None = None) -> Array:
-        features, forest = self._features(self._recipe, table, index), self._forest
+    def _scores(self, table: Table, index: Array | None, tell: Tell) -> Array:
+        features, forest = self._features(self._recipe, table, index, tell), self._forest
         raw = np.zeros((len(features), self.outputs_))
         if forest.rounds and len(features):
             raw = BOOSTERS[forest.engine].predict(self.booster_, features, self.threads).reshape(raw.shape)

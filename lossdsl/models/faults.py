@@ -28,6 +28,13 @@ class _Fault(NamedTuple):
 @np.errstate(all="ignore")
 def check_labels(loss: Loss, task: Task, rows: Rows) -> None:
     """Raises if some row's label or inputs leave the formula with nothing to minimise."""
+    check_domain(loss, task, rows)
+    _check_trainable(without_link(loss), task, rows)
+
+
+@np.errstate(all="ignore")
+def check_domain(loss: Loss, task: Task, rows: Rows) -> None:
+    """The quick part of `check_labels`: rows where the formula is undefined."""
     loss = without_link(loss)
     first = next(iter(rows.tables))
     probe = rows.probe(loss, task.outputs).varying(first, rows.tables)
@@ -39,7 +46,6 @@ def check_labels(loss: Loss, task: Task, rows: Rows) -> None:
         fault = _first_fault(loss, scores, suspects, {}, [np.ones((1, 1))])
         row, _, problem = fault or (0, None, "the loss is not finite")
         raise InputError(f"{_outside(suspects, row, task)}: {problem}, whatever the prediction.")
-    _check_trainable(loss, task, rows)
 
 
 def _check_trainable(loss: Loss, task: Task, rows: Rows) -> None:

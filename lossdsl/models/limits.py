@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from lossdsl.data import FeatureEncoder
-from lossdsl.data.table import Array, counted, quoted
+from lossdsl.data.notes import CountedNote
+from lossdsl.data.table import Array, quoted
 
 _STANDARD_DEVIATIONS = 5.0
+_LONG_ROW = 2048
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,14 @@ class Limits:
     def of(cls, matrices: Iterable[Array], width: int) -> "Limits":
         low, high = np.full(width, -_STANDARD_DEVIATIONS), np.full(width, _STANDARD_DEVIATIONS)
         for matrix in filter(_has_far_values, matrices):
-            low, high = np.minimum(low, matrix.min(axis=0)), np.maximum(high, matrix.max(axis=0))
+            low, high = (
+                np.minimum(low, _along_rows(np.min, matrix)),
+                np.maximum(high, _along_rows(np.max, matrix)),
+            )
         return cls(low, high)
+
+    def __add__(self, other: "Limits") -> "Limits":
+        return Limits(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
 
     def apply(
         self, matrix: Array, encoder: FeatureEncoder, place: Callable[[int], str], tell: Callable[[str], None]
@@ -35,11 +43,19 @@ class Limits:
         beyond = (matrix < low) | (matrix > high)
         if beyond.any():
             row, column = divmod(int(beyond.argmax()), matrix.shape[1])
-            tell(
-                f"Clipped {counted(int(beyond.sum()), 'feature value')} far outside the range seen in "
-                f"training (first: {place(row)}, column {quoted(encoder.input_names[column])})."
-            )
+            first = f"first: {place(row)}, column {quoted(encoder.input_names[column])}"
+            why = f"far outside the range seen in training ({first})."
+            tell(CountedNote("clipped", "Clipped", int(beyond.sum()), "feature value", why))
             np.clip(matrix, low, high, out=matrix)
+
+
+def _along_rows(extreme: Callable[..., Array], matrix: Array) -> Array:
+    """NumPy is slow to reduce short rows, so many are taken as one."""
+    height, width = matrix.shape
+    together = max(1, min(height, _LONG_ROW // width))
+    rest = height % together
+    folded = extreme(matrix[rest:].reshape(-1, together * width), axis=0).reshape(together, width)
+    return extreme(np.vstack([folded, matrix[:rest]]), axis=0)
 
 
 def _has_far_values(matrix: Array) -> bool:

@@ -1,7 +1,8 @@
 """Scores for a model's predictions: named ones, and any formula."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -10,86 +11,24 @@ from lossdsl.data.table import Array, quoted
 from lossdsl.errors import InputError, did_you_mean
 from lossdsl.loss import Loss
 from lossdsl.models.rows import Rows
+from lossdsl.models.tallies import Errors, Hits, Ranks, share
 from lossdsl.models.task import Task
 
-
-@dataclass(frozen=True)
-class _Pairs:
-    """Predicted and true values of the rows whose label is known, with their weights."""
-
-    predicted: Array
-    true: Array
-    weights: Array
-
-    def mean(self, values: Array) -> float:
-        return float(values @ self.weights / self.weights.sum()) if len(values) else np.nan
-
-
-@dataclass(frozen=True)
-class _Classified(_Pairs):
-    """`probabilities` has a column per class. `ranking` orders rows by class 1 without saturating."""
-
-    probabilities: Array
-    ranking: Array
-
-    def tally(self, classes: Array, where: Array | bool = True) -> Array:
-        return np.bincount(classes, self.weights * where, self.probabilities.shape[1])
-
-    def per_class(self, against: Array) -> float:
-        """Hits over `against`: for class 1 of two, else the mean over the classes that occur."""
-        rates = self.tally(self.true, self.true == self.predicted) / np.where(against > 0, against, 1)
-        occurs = self.tally(self.true) + self.tally(self.predicted) > 0
-        return float(rates[1] if len(rates) == 2 else rates[occurs].mean())
-
-
-def _r2(pairs: _Pairs) -> float:
-    variance = pairs.mean((pairs.true - pairs.mean(pairs.true)) ** 2)
-    error = pairs.mean((pairs.predicted - pairs.true) ** 2)
-    return 1 - error / variance if variance else float(error == 0)
-
-
-def _balanced_accuracy(pairs: _Classified) -> float:
-    sizes = pairs.tally(pairs.true)
-    return float(
-        np.mean(pairs.tally(pairs.true, pairs.true == pairs.predicted)[sizes > 0] / sizes[sizes > 0])
-    )
-
-
-def _log_loss(pairs: _Classified) -> float:
-    given = pairs.probabilities[np.arange(len(pairs.true)), pairs.true]
-    return pairs.mean(-np.log(np.maximum(given, np.finfo(np.float64).eps)))
-
-
-def _auc(pairs: _Classified) -> float:
-    """For more than two classes, the mean of each against the rest."""
-    if pairs.probabilities.shape[1] == 2:
-        return _area(pairs.ranking, pairs.true == 1, pairs.weights)
-    areas = [_area(pairs.probabilities[:, k], pairs.true == k, pairs.weights) for k in np.unique(pairs.true)]
-    return float(np.mean(areas))
-
-
-def _area(ranking: Array, is_positive: Array, weights: Array) -> float:
-    _, level = np.unique(ranking, return_inverse=True)
-    positive, negative = np.bincount(level, weights * is_positive), np.bincount(level, weights * ~is_positive)
-    all_pairs = positive.sum() * negative.sum()
-    return float(positive @ (np.cumsum(negative) - negative / 2) / all_pairs) if all_pairs else np.nan
-
-
-_REGRESSION: dict[str, Callable[[_Pairs], float]] = {
-    "rmse": lambda p: p.mean((p.predicted - p.true) ** 2) ** 0.5,
-    "mse": lambda p: p.mean((p.predicted - p.true) ** 2),
-    "mae": lambda p: p.mean(np.abs(p.predicted - p.true)),
-    "r2": _r2,
+_REGRESSION: dict[str, Callable[[Errors], float]] = {
+    "rmse": lambda e: share(e.squared, e.weight) ** 0.5,
+    "mse": lambda e: share(e.squared, e.weight),
+    "mae": lambda e: share(e.absolute, e.weight),
+    "r2": lambda e: e.r2,
 }
-CLASSIFICATION: dict[str, Callable[[_Classified], float]] = {
-    "accuracy": lambda p: p.mean(p.predicted == p.true),
-    "balanced_accuracy": _balanced_accuracy,
-    "precision": lambda p: p.per_class(p.tally(p.predicted)),
-    "recall": lambda p: p.per_class(p.tally(p.true)),
-    "f1": lambda p: p.per_class((p.tally(p.predicted) + p.tally(p.true)) / 2),
-    "auc": _auc,
-    "roc_auc": _auc,
-    "log_loss": _log_loss,
+CLASSIFICATION: dict[str, Callable[[Hits], float]] = {
+    "accuracy": lambda h: share(h.both.sum(), h.true.sum()),
+    "balanced_accuracy": lambda h: float(np.mean(h.both[h.true > 0] / h.true[h.true > 0])),
+    "precision": lambda h: h.per_class(h.predicted),
+    "recall": lambda h: h.per_class(h.true),
+    "f1": lambda h: h.per_class((h.predicted + h.true) / 2),
+    "auc": lambda h: h.auc,
+    "roc_auc": lambda h: h.auc,
+    "log_loss": lambda h: share(h.surprise, h.true.sum()),
 }
 _AUTOMATIC = {
     "regression": ("rmse", "mae", "r2"),
@@ -127,19 +66,67 @@ class Metrics:
 
     def score(self, task: Task, pred: Array, rows: Rows, learned: dict[str, float]) -> dict[str, float]:
         """`pred` is (rows, outputs), after the output link."""
-        scores = _named_scores(self.names, task, pred, rows, asked=True)
-        for title, formula in self.formulas.items():
-            columns, constants = rows.inputs_for(formula)
-            label = columns.pop("label", None)
-            inputs = {**constants, **columns, **{n: v for n, v in learned.items() if n in formula.inputs}}
-            scores[title] = float(formula(pred, label, sample_weight=rows.weights, inputs=inputs))
-        return scores
+        formulas = {title: value_of(formula, pred, rows, learned) for title, formula in self.formulas.items()}
+        return self.tally(task, pred, rows).scores(task) | formulas
+
+    def tally(self, task: Task, pred: Array, rows: Rows) -> "NamedTally":
+        return NamedTally.of(self.names, task, pred, rows, asked=True)
+
+
+@dataclass(frozen=True)
+class NamedTally:
+    """What the metrics in `names` are worked out from. `errors` is for some of `width` label columns."""
+
+    names: Sequence[str]
+    asked: bool = True
+    width: int = 0
+    errors: Mapping[int, Errors] = field(default_factory=dict)
+    hits: Hits | None = None
+
+    @classmethod
+    def of(cls, names: Sequence[str], task: Task, pred: Array, rows: Rows, asked: bool) -> "NamedTally":
+        if not names or "label" not in rows.columns or task.targets is None:
+            return cls([])
+        weights = np.ones(len(rows)) if rows.weights is None else rows.weights.astype(np.float64)
+        pred, errors, hits = pred.astype(np.float64), {}, None
+        if any(name in CLASSIFICATION for name in names):
+            hits = _hits(task, pred, rows.label, weights, ranked="auc" in names or "roc_auc" in names)
+        for column, output in _compared_outputs(task, asked).items() if _REGRESSION.keys() & names else ():
+            true = np.asarray(rows.label[:, column], np.float64)
+            known = ~np.isnan(true) if np.isnan(true).any() else slice(None)
+            errors[column] = Errors.of(pred[known, output], true[known], weights[known])
+        return cls(names, asked, rows.label.shape[1], errors, hits)
+
+    def __add__(self, other: "NamedTally") -> "NamedTally":
+        errors = {column: own + other.errors[column] for column, own in self.errors.items()}
+        return replace(self, errors=errors, hits=self.hits and other.hits and self.hits + other.hits)
+
+    def scores(self, task: Task) -> dict[str, float]:
+        hits, is_complete = self.hits, len(self.errors) == self.width
+        scores = {name: CLASSIFICATION[name](hits) for name in self.names if hits and name in CLASSIFICATION}
+        numeric = [name for name in self.names if name in _REGRESSION]
+        for name in numeric if is_complete else ():
+            scores[name] = _pooled(name, list(self.errors.values()))
+        if task.targets and len(task.targets.names) > 1 and (task.targets.named or not is_complete):
+            for column, own in self.errors.items():
+                scores |= {f"{name}_{task.targets.names[column]}": _REGRESSION[name](own) for name in numeric}
+        return {name: value for name, value in scores.items() if self.asked or not np.isnan(value)}
+
+
+def automatic_tally(task: Task, pred: Array, rows: Rows) -> NamedTally:
+    """For the metrics that suit the task; none for an output that doesn't estimate the label itself."""
+    return NamedTally.of(_AUTOMATIC[task.kind], task, pred, rows, asked=False)
 
 
 def automatic_scores(task: Task, pred: Array, rows: Rows) -> dict[str, float]:
-    """Metrics that suit the task; none for an output that doesn't estimate the label itself."""
-    scores = _named_scores(_AUTOMATIC[task.kind], task, pred, rows, asked=False)
-    return {name: value for name, value in scores.items() if not np.isnan(value)}
+    return automatic_tally(task, pred, rows).scores(task)
+
+
+def value_of(formula: Loss, pred: Array, rows: Rows, learned: Mapping[str, float], **options: Any) -> float:
+    columns, constants = rows.inputs_for(formula)
+    label = columns.pop("label", None)
+    inputs = {**constants, **columns, **{n: v for n, v in learned.items() if n in formula.inputs}}
+    return float(formula(pred, label, sample_weight=rows.weights, inputs=inputs, **options))
 
 
 def _compiled(entry: str | Loss) -> Loss:
@@ -166,43 +153,25 @@ def _compared_outputs(task: Task, asked: bool) -> dict[int, int]:
     return {i: output for i, output in enumerate(task.estimates) if output is not None and not classes[i]}
 
 
-def _named_scores(names: Sequence[str], task: Task, pred: Array, rows: Rows, asked: bool) -> dict[str, float]:
-    if not names or "label" not in rows.columns or task.targets is None:
-        return {}
-    weights = np.ones(len(rows)) if rows.weights is None else rows.weights.astype(np.float64)
-    pred = pred.astype(np.float64)
-    scores = {}
-    if any(name in CLASSIFICATION for name in names):
-        classified = _classified(task, pred, rows.label, weights)
-        scores = {name: CLASSIFICATION[name](classified) for name in names if name in CLASSIFICATION}
-    numeric = [name for name in names if name in _REGRESSION]
-    by_column = {}
-    for column, output in _compared_outputs(task, asked).items() if numeric else ():
-        true = np.asarray(rows.label[:, column], np.float64)
-        known = ~np.isnan(true) if np.isnan(true).any() else slice(None)
-        by_column[column] = _Pairs(pred[known, output], true[known], weights[known])
-    for name in numeric if len(by_column) == rows.label.shape[1] else ():
-        scores[name] = _pooled(name, list(by_column.values()))
-    if len(task.targets.names) > 1 and (task.targets.named or len(by_column) < rows.label.shape[1]):
-        for column, pairs in by_column.items():
-            scores |= {f"{name}_{task.targets.names[column]}": _REGRESSION[name](pairs) for name in numeric}
-    return scores
-
-
-def _pooled(name: str, columns: list[_Pairs]) -> float:
+def _pooled(name: str, columns: list[Errors]) -> float:
     """Errors are pooled over all elements; R² has no units, and is averaged over the targets."""
     if name == "r2":
-        return float(np.mean([_r2(pairs) for pairs in columns]))
-    parts = zip(*((pairs.predicted, pairs.true, pairs.weights) for pairs in columns), strict=True)
-    return _REGRESSION[name](_Pairs(*map(np.concatenate, parts)))
+        return float(np.mean([errors.r2 for errors in columns]))
+    return _REGRESSION[name](sum(columns[1:], columns[0]))
 
 
-def _classified(task: Task, pred: Array, label: Array, weights: Array) -> _Classified:
+def _hits(task: Task, pred: Array, label: Array, weights: Array, ranked: bool) -> Hits:
     if task.kind == "multilabel":
         # Every element counts as one row of a binary task.
         task = Task(None, 1, task.link, [], "binary", [0, 1], task.gives_scores)
         pred, label, weights = pred.reshape(-1, 1), label.reshape(-1, 1), np.repeat(weights, pred.shape[1])
     true = task.actual(label)
-    pred, weights = pred[true >= 0], weights[true >= 0]
-    ranking = pred[:, 0] if task.outputs == 1 else pred[:, 1] - pred[:, 0]
-    return _Classified(task.chosen(pred), true[true >= 0], weights, task.probabilities(pred), ranking)
+    pred, weights, true = pred[true >= 0], weights[true >= 0], true[true >= 0]
+    shares, rankings = task.probabilities(pred), {}
+    if ranked and shares.shape[1] == 2:
+        # Unlike a probability, this doesn't saturate.
+        rankings = {1: pred[:, 0] if task.outputs == 1 else pred[:, 1] - pred[:, 0]}
+    elif ranked:
+        rankings = dict(enumerate(shares.T))
+    ranks = [Ranks.of(ranking, true == k, weights) for k, ranking in rankings.items()]
+    return Hits.of(task.chosen(pred), true, weights, shares, ranks)

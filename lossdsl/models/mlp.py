@@ -1,30 +1,35 @@
 """A multilayer perceptron trained on any formula."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lossdsl.data import Table
+from lossdsl.data.convert import is_lazy
+from lossdsl.data.notes import Tell
 from lossdsl.data.table import Array
 from lossdsl.errors import InputError
 from lossdsl.loss import Loss, apply_output
-from lossdsl.models import engine, model_file
+from lossdsl.models import engine, in_memory, model_file
+from lossdsl.models.beginning import Job, Learner
 from lossdsl.models.engine import Network, Weights
+from lossdsl.models.in_memory import Fitted
 from lossdsl.models.limits import Limits
 from lossdsl.models.metrics import Metrics, automatic_scores
 from lossdsl.models.model import UNSAVED, Model, NotFittedError, as_loss
-from lossdsl.models.outcome import Outcome
-from lossdsl.models.plan import choose_dtype, make_plan, validation_share
+from lossdsl.models.outcome import Outcome, continued
 from lossdsl.models.problems import Bound
-from lossdsl.models.recipe import Given, Recipe, prepare
-from lossdsl.models.reporting import Reporter, reporter_for
+from lossdsl.models.recipe import Given, Recipe
+from lossdsl.models.reporting import reporter_for
+from lossdsl.models.rows import Rows
 from lossdsl.models.settings import Settings, check_settings, hidden_widths, settings_of
-from lossdsl.models.start import checked_weights, find_start, random_weights
-from lossdsl.models.task import Wishes
-from lossdsl.models.training import train
+from lossdsl.models.start import checked_weights
+
+if TYPE_CHECKING:
+    from lossdsl.models.partitioned.scoring import Scorer
 
 
 @dataclass(eq=False, repr=False)
@@ -50,61 +55,31 @@ class MLP(Settings, Model):
         **inputs: Any,
     ) -> Self:
         """Trains from scratch. After Ctrl-C it returns the best model so far, with `interrupted_` set."""
-        loss, metrics = self._checked()
-        reporter = reporter_for(self.verbose)
-        splitting, drawing, stepping = np.random.default_rng(self.seed).spawn(3)
-        recipe, training_rows, validation_rows = prepare(
-            loss,
-            Given.of(X, y, sample_weight, inputs),
-            validation_data,
-            wishes=Wishes(self.output, self.outputs, self.positive),
-            metrics=metrics,
-            validation_share=lambda rows: validation_share(self, rows),
-            standardize=self.standardize,
-            generator=splitting,
-            tell=reporter.note,
-        )
-        widths = (recipe.encoder.width, *hidden_widths(self), recipe.task.outputs)
-        weights = (
-            None if initial_weights is None else checked_weights(initial_weights, widths, "initial_weights")
-        )
-        dtype = choose_dtype(self, training_rows, reporter.note)
-        plan = make_plan(self, loss, widths, len(training_rows), validates=validation_rows is not None)
-        training = Bound.of(recipe, training_rows, dtype, self.reduction, reporter.note)
-        start = find_start(training, self, plan, weights_given=weights is not None)
-        if not start.suits_float32 and dtype == np.float32 and str(self.dtype) == "auto":
-            reporter.note("Training in float64: this loss is too large or too small for float32.")
-            dtype = np.dtype(np.float64)
-            training = Bound.of(recipe, training_rows, dtype, self.reduction, Reporter().note)
-            start = find_start(training, self, plan, weights_given=weights is not None)
-        # A linear model is expected to extrapolate.
-        clips = self.standardize and len(widths) > 2
-        limits = Limits.of(training.problem.features.values(), widths[0]) if clips else None
-        validation = None
-        if validation_rows is not None:
-            validation = Bound.of(recipe, validation_rows, dtype, self.reduction, reporter.note)
-            validation.clip(limits, reporter.note)
-        network = Network(
-            widths,
-            self.activation,
-            dtype,
-            offset=start.offset,
-            scale=start.scale,
-            stretched=start.stretched,
-            learned=start.learned,
-            learned_scale=start.learned_scale,
-        )
-        network.weights = weights or random_weights(widths, self.activation, start, drawing)
-        seed = int(stepping.integers(1 << 62))
-        outcome = train(network, training, validation, self, plan, start, seed, reporter)
-        self._keep(recipe, network, limits, outcome)
-        self.validation_rows_ = validation_rows.index if validation_rows and validation_data is None else None
+        job = Job(self._settings(), *self._checked(), initial_weights)
+        self._train(job, Given.of(X, y, sample_weight, inputs), validation_data)
         self._warn_if_interrupted()
         return self
 
-    def evaluate(self, X: Any, y: Any = None, sample_weight: Any = None, **inputs: Any) -> dict[str, float]:
-        """The loss of the whole table as one batch, with the metrics that suit the task or were asked for."""
-        bound = self._bind(Given.of(X, y, sample_weight, inputs))
+    def partial_fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, classes: Any = None, **inputs: Any
+    ) -> Self:
+        """One more epoch, on these rows. The first rows that a model sees settle its preprocessing.
+
+        If they may lack some class, name them all in `classes`.
+        """
+        once = self._settings(epochs=1, validation_split=0, schedule="constant", patience=None)
+        earlier, history = (self._learner, self.history_) if self.is_fitted else (None, {})
+        declared = None if classes is None else tuple(classes)
+        job = Job(once, *self._checked(), is_partial=True, classes=declared, earlier=earlier)
+        self._train(job, Given.of(X, y, sample_weight, inputs), None)
+        self.history_ = continued(history, self.history_)
+        if self.interrupted_:
+            # The caller's own loop is the training, and it must stop too.
+            raise KeyboardInterrupt
+        return self
+
+    def _evaluate(self, given: Given) -> dict[str, float]:
+        bound = self._bind(given)
         network = self._network
         scores = {"loss": engine.evaluate(network, bound.problem, self.threads)}
         if np.isnan(scores["loss"]):
@@ -158,8 +133,8 @@ class MLP(Settings, Model):
             },
         }
         arrays |= {"output.offset": network.offset, "output.scale": network.scale}
-        if self._limits is not None:
-            arrays |= {"limits.low": self._limits.low, "limits.high": self._limits.high}
+        if (limits := self._learner.limits) is not None:
+            arrays |= {"limits.low": limits.low, "limits.high": limits.high}
         for layer, (matrix, bias) in enumerate(self.weights_):
             arrays |= {f"layers.{layer}.weight": matrix, f"layers.{layer}.bias": bias}
         self._write(path, description, arrays)
@@ -184,14 +159,25 @@ class MLP(Settings, Model):
         )
         network.weights = checked_weights(weights, widths, "The weights")
         limits = Limits(arrays["limits.low"], arrays["limits.high"]) if "limits.low" in arrays else None
-        model._keep(recipe, network, limits, Outcome.from_state(description, arrays))
+        outcome = Outcome.from_state(description, arrays)
+        model._keep(
+            Fitted(Learner(recipe, network, limits, is_settled=bool(outcome.history["loss"])), outcome)
+        )
         return model
 
     @property
-    def _network(self) -> Network:
+    def _learner(self) -> Learner:
         if not self.is_fitted:
             raise NotFittedError
-        return self._fitted_network
+        return self._fitted_learner
+
+    @property
+    def _network(self) -> Network:
+        return self._learner.network
+
+    def _settings(self, **changes: Any) -> Settings:
+        """Apart from the model and its reporter, so that they can travel to a worker."""
+        return replace(Settings(**settings_of(self)), verbose=False, **changes)
 
     def _checked(self) -> tuple[Loss, Metrics]:
         loss = as_loss(self.loss)
@@ -200,20 +186,38 @@ class MLP(Settings, Model):
             loss.with_output(self.output)  # Raises if the loss has another.
         return loss, Metrics(self.metrics)
 
-    def _keep(self, recipe: Recipe, network: Network, limits: Limits | None, outcome: Outcome) -> None:
-        self._fitted_network, self._limits = network, limits
-        self._keep_training(recipe, outcome)
+    def _train(self, job: Job, given: Given, validation_data: Any) -> None:
+        fit = in_memory.fit
+        if is_lazy(given.features):
+            from lossdsl.models.partitioned.fitting import fit
+        self._keep(fit(job, given, validation_data, reporter_for(self.verbose)))
 
-    def _scores(self, table: Table) -> Array:
-        features = self.encoder_.transform(table, None, self._network.dtype, self._tell)
-        if self._limits is not None:
-            self._limits.apply(features, self.encoder_, table.place, self._tell)
+    def _keep(self, fitted: Fitted) -> None:
+        self._fitted_learner = fitted.learner
+        self._keep_training(fitted.learner.recipe, fitted.outcome)
+        self.validation_rows_, self.scores_ = fitted.validation_rows, fitted.scores
+
+    def _scores(self, table: Table, index: Array | None, tell: Tell) -> Array:
+        features = self.encoder_.transform(table, index, self._network.dtype, tell)
+        if self._learner.limits is not None:
+            place = Rows({"pred": table}, {}, {}, index=index).place
+            self._learner.limits.apply(features, self.encoder_, place, tell)
         return engine.predict(self._network, features, self.threads)
 
-    def _bind(self, given: Given) -> Bound:
+    def _scorer(self, given: Given) -> "Scorer":
+        self._refuse_learned(given)
+        matrices = [matrix for matrix, _ in self.weights_]
+        return replace(
+            super()._scorer(given), reduction=self.reduction, learned=self.learned_, matrices=matrices
+        )
+
+    def _refuse_learned(self, given: Given) -> None:
         for name in given.inputs.keys() & self.learned_.keys():
             raise InputError(f"{name} was learned in training, so it can't be given here.")
+
+    def _bind(self, given: Given) -> Bound:
+        self._refuse_learned(given)
         rows = self._recipe.read(given, self._tell)
         bound = Bound.of(self._recipe, rows, self._network.dtype, self.reduction, self._tell)
-        bound.clip(self._limits, self._tell)
+        bound.clip(self._learner.limits, self._tell)
         return bound

@@ -1,26 +1,33 @@
 """What every kind of fitted model can do, given its raw scores."""
 
+import copy
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
 import lossdsl.loss
 from lossdsl.data import FeatureEncoder, Table, as_table
+from lossdsl.data.convert import is_lazy
+from lossdsl.data.notes import Notes, Tell
 from lossdsl.data.table import Array
 from lossdsl.errors import InputError
 from lossdsl.loss import Loss, apply_output
 from lossdsl.models import model_file
 from lossdsl.models.outcome import Outcome
-from lossdsl.models.recipe import Recipe
+from lossdsl.models.recipe import Given, Recipe
 from lossdsl.models.reporting import Reporter, reporter_for
 from lossdsl.models.rows import WEIGHT
 from lossdsl.models.task import Task
 
+if TYPE_CHECKING:
+    from lossdsl.models.partitioned.scoring import Scorer
+
 # Settings that stay out of the file. The recipe holds the first two; the others belong to the process.
 UNSAVED = ("loss", "metrics", "threads", "verbose")
+_MOST_CELLS_ENCODED = 1 << 22
 
 
 def as_loss(loss: Loss | str) -> Loss:
@@ -38,32 +45,46 @@ class Model(ABC):
     # What `history_` has one entry for.
     step_name = "epoch"
     verbose: bool | Reporter
+    threads: int | None
     _fitted_recipe: Recipe | None = None
 
     @abstractmethod
-    def _scores(self, table: Table) -> Array:
-        """(rows, outputs), before the output link."""
+    def _scores(self, table: Table, index: Array | None, tell: Tell) -> Array:
+        """(rows, outputs) before the output link, for the rows in `index` (None: all)."""
 
     @abstractmethod
-    def evaluate(
-        self, X: Any, y: Any = None, sample_weight: Any = None, **inputs: Any
-    ) -> dict[str, float]: ...
+    def _evaluate(self, given: Given) -> dict[str, float]:
+        """For rows in memory."""
+
+    def evaluate(self, X: Any, y: Any = None, sample_weight: Any = None, **inputs: Any) -> dict[str, float]:
+        """The loss of the whole table as one batch, with the metrics that suit the task or were asked for."""
+        given = Given.of(X, y, sample_weight, inputs)
+        if not is_lazy(X):
+            return self._evaluate(given)
+        from lossdsl.models.partitioned.inference import evaluate
+
+        return evaluate(self._portable()._scores, self._scorer(given), given, self.threads, self._tell)
 
     def predict(self, X: Any) -> Array:
         """What the formula calls `pred`: (rows,) for one output, else (rows, outputs), or a mask's shape."""
-        pred, targets = self._pred(X), self.task_.targets
-        if targets and targets.shape and np.prod(targets.shape) == pred.shape[1]:
-            return pred.reshape(len(pred), *targets.shape)
-        return pred[:, 0] if pred.shape[1] == 1 else pred
+        return self._presented(X, self.task_.shaped)
 
     def predict_proba(self, X: Any) -> Array:
         """One column for each of `classes_`, or for each label of a multi-label task."""
-        return self._classifier().probabilities(self._pred(X))
+        return self._presented(X, self._classifier().probabilities)
 
     def predict_class(self, X: Any) -> Array:
         """One of `classes_` for each row, or a 0 or 1 for each label of a multi-label task."""
-        chosen = self._classifier().chosen(self._pred(X))
-        return chosen if self.classes_ is None else np.asarray(self.classes_[chosen])
+        return self._presented(X, self._classifier().named_choice)
+
+    def predict_part(self, table: Table, tell: Tell) -> Array:
+        """`pred` as (rows, outputs). It encodes a few rows at a time, since categories can make them wide."""
+        notes, parts = Notes(), self.encoder_.in_parts(table, _MOST_CELLS_ENCODED)
+        scores = [self._scores(part, None, notes) for part in parts]
+        notes.pass_on(tell)
+        return np.asarray(
+            apply_output(self.output_, scores[0] if len(scores) == 1 else np.concatenate(scores))
+        )
 
     @property
     def is_fitted(self) -> bool:
@@ -129,11 +150,27 @@ class Model(ABC):
     def _tell(self, note: str) -> None:
         reporter_for(self.verbose).note(note)
 
-    def _pred(self, X: Any) -> Array:
-        link = self.output_
+    def _presented(self, X: Any, present: Callable[[Array], Array]) -> Array:
         if isinstance(X, Mapping):
             raise InputError("predict takes one array or data frame, not a dict.")
-        return np.asarray(apply_output(link, self._scores(as_table(X))))
+        if not is_lazy(X):
+            return present(self.predict_part(as_table(X), self._tell))
+        from lossdsl.models.partitioned.inference import predict
+
+        return cast(
+            Array, predict(self._portable().predict_part, present, self._recipe, X, self.threads, self._tell)
+        )
+
+    def _portable(self) -> Self:
+        """For threads and workers, which each take a part of the rows."""
+        model = copy.copy(self)
+        model.verbose, model.threads = False, 1
+        return model
+
+    def _scorer(self, given: Given) -> "Scorer":
+        from lossdsl.models.partitioned.scoring import Scorer
+
+        return Scorer(self._recipe)
 
     def _classifier(self) -> Task:
         if self.task_.kind == "regression":

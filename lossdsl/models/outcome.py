@@ -30,3 +30,9 @@ class Outcome:
     def from_state(cls, description: Mapping[str, Any], arrays: Mapping[str, Array]) -> "Outcome":
         history = {name: arrays[f"history.{i}"].tolist() for i, name in enumerate(description["history"])}
         return cls(history, description["best_epoch"], description["interrupted"])
+
+
+def continued(history: Mapping[str, list[float]], more: Mapping[str, list[float]]) -> dict[str, list[float]]:
+    """One history after another. A curve that only one of them has is NaN in the other."""
+    gaps = [[np.nan] * len(part.get("loss", ())) for part in (history, more)]
+    return {name: history.get(name, gaps[0]) + more.get(name, gaps[1]) for name in {**history, **more}}

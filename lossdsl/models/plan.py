@@ -13,6 +13,8 @@ from lossdsl.loss import Loss
 from lossdsl.models.rows import Rows
 from lossdsl.models.settings import Settings
 
+# Of rows that are not in memory. So many give the scores well enough, in a fraction of an epoch.
+MOST_TRAINING_ROWS_SCORED = 1_000_000
 _FEWEST_ROWS_TO_SPLIT = 100
 # For hidden layers of 64 units.
 _LEARNING_RATES = {"adam": 0.007, "adamw": 0.007, "rmsprop": 0.002, "sgd": 0.1}
@@ -24,6 +26,7 @@ _AVERAGING, _AVERAGING_STEPS = 0.8, 200
 # Decay alone would shrink the weights by a factor of e in no fewer epochs than this.
 _DECAY_EPOCHS = 60
 _PYTORCH_ADAMW_DECAY = 0.01
+_STEPS_AT_FULL_RATE, _LEAST_CONTINUED_RATE = 200, 0.05
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,12 @@ def make_plan(settings: Settings, loss: Loss, widths: Sequence[int], rows: int, 
         plateau_patience=max(2, int(_or(settings.patience, None) or usual_patience) // _CUTS_BEFORE_STOPPING),
         averaging=_AVERAGING ** max(1, steps_per_epoch / _AVERAGING_STEPS) if is_our_schedule else 0.0,
     )
+
+
+def continued_rate(usual: float, steps: int | None) -> float:
+    """For `partial_fit`, which can't know when training will end. None stands for very many steps."""
+    fraction = 0 if steps is None else (1 + steps / _STEPS_AT_FULL_RATE) ** -0.5
+    return usual * max(fraction, _LEAST_CONTINUED_RATE)
 
 
 def _or(setting: Any, automatic: Any) -> Any:

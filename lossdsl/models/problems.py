@@ -1,6 +1,6 @@
 """Rows as the engine takes them, with the one compiled kernel that serves training and scoring."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,10 +28,16 @@ class Bound:
     def of(
         cls, recipe: Recipe, rows: Rows, dtype: np.dtype[Any], reduction: str, tell: Callable[[str], None]
     ) -> "Bound":
-        loss = recipe.loss
         features = {
             name: recipe.encoder.transform(t, rows.index, dtype, tell) for name, t in rows.tables.items()
         }
+        return cls.encoded(recipe, rows, features, dtype, reduction)
+
+    @classmethod
+    def encoded(
+        cls, recipe: Recipe, rows: Rows, features: Mapping[str, Array], dtype: np.dtype[Any], reduction: str
+    ) -> "Bound":
+        loss = recipe.loss
         columns, constants = rows.inputs_for(loss)
         if WEIGHT in rows.columns:
             columns[WEIGHT] = rows.columns[WEIGHT]

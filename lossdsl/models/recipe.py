@@ -10,6 +10,9 @@ import lossdsl.loss
 from lossdsl.analysis.checking import check
 from lossdsl.analysis.checking.refusal import refusal
 from lossdsl.data import FeatureEncoder, Table, as_table
+from lossdsl.data.encoder import Census
+from lossdsl.data.notes import Tell
+from lossdsl.data.stacking import stack
 from lossdsl.data.table import Array, counted, listed, quoted
 from lossdsl.errors import InputError
 from lossdsl.loss import Loss
@@ -20,7 +23,9 @@ from lossdsl.models.targets import Targets
 from lossdsl.models.task import Task, Wishes, infer_task
 from lossdsl.passes.specialise import stream_names
 
-Tell = Callable[[str], None]
+
+class ColumnNames(tuple[str, ...]):
+    """As `y`, the names of columns of X. A list might be a class for each row."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,16 @@ class Recipe:
 
     def read(self, given: Given, tell: Tell, *, weigh_as_in_training: bool = False) -> Rows:
         """Rows to score. Inputs that training read from columns are read from the same ones."""
+        rows, y = self.read_given(given, weigh_as_in_training)
+        if y is not None and self.task.targets is not None:
+            rows = rows.with_label(self.task.targets.expand(self.task.targets.encode(y)))
+        rows = rows.usable(self.loss.masks_missing_labels, tell)
+        if self.task.kind == "binary":
+            _check_two_classes(self.task, rows)
+        return rows
+
+    def read_given(self, given: Given, weigh_as_in_training: bool) -> tuple[Rows, Table | None]:
+        """All the rows, and apart from them their targets."""
         if sorted(_stream_names(given.features)) != sorted(self.streams):
             wanted = (
                 f"a dict with the keys {listed(self.streams)}" if self.streams else "one table, not a dict"
@@ -84,12 +99,8 @@ class Recipe:
         check_input_names(inputs, self.row_inputs, {*self.constants, *self.row_inputs}, table)
         rows = read_rows(features, weights, inputs, self.streams)
         y = _label_table(given, rows, self.loss)
-        if y is not None and self.task.targets is not None:
-            rows = rows.with_label(self.task.targets.expand(self.task.targets.encode(y)))
-        rows = rows.usable(self.loss.masks_missing_labels, tell)
-        if self.task.kind == "binary":
-            _check_two_classes(self.task, rows)
-        return rows
+        # A model of arrays takes columns by position, so the targets must not count.
+        return rows if self.encoder.named else _without_targets(rows, given.y), y
 
     def loss_with_constants(self) -> Loss:
         """The loss as a model would be given it, to train again with the same scalar inputs."""
@@ -142,9 +153,12 @@ def prepare(
     standardize: bool,
     generator: np.random.Generator,
     tell: Tell,
+    census: Census | None = None,
 ) -> tuple[Recipe, Rows, Rows | None]:
     """The recipe, and the training and validation rows. `validation_share` is asked with the rows' count."""
-    rows, y, targets = _read_training_rows(loss, given, metrics, tell)
+    rows, y = read_given(loss, given, metrics, tell)
+    shape = given.y.shape if isinstance(given.y, np.ndarray) else ()
+    targets = None if y is None else Targets.of(y, shape, wishes.classes)
     task, rows = infer_task(loss, rows, y, targets, replace(wishes, classify=metrics.need_classes), tell)
     metrics.check(task)
     check_labels(loss, task, rows)
@@ -154,7 +168,7 @@ def prepare(
         strata = task.actual(rows.label) if task.classes else None
         training, validation = split(rows, share, strata, generator)
         tell(f"Training on {counted(len(training), 'row')}, and validating on {len(validation):,}.")
-    encoder = _fit_encoder(training, standardize)
+    encoder = _fit_encoder(training, standardize, census)
     for note in encoder.notes:
         tell(note)
     row_inputs = [name for name in rows.columns if name not in ("label", WEIGHT)]
@@ -178,9 +192,8 @@ def prepare(
     return recipe, training, validation
 
 
-def _read_training_rows(
-    loss: Loss, given: Given, metrics: Metrics, tell: Tell
-) -> tuple[Rows, Table | None, Targets | None]:
+def read_given(loss: Loss, given: Given, metrics: Metrics, tell: Tell) -> tuple[Rows, Table | None]:
+    """All the rows of a first training, and apart from them their targets."""
     streams = _stream_names(given.features)
     _check_streams(loss, streams)
     if streams and metrics.entries:
@@ -200,12 +213,12 @@ def _read_training_rows(
         tell(f"Column {quoted(column)} gives {'the weights' if name == WEIGHT else name}, and is {role}.")
     y = _label_table(given, rows, loss)
     if y is None:
-        return rows, None, None
-    if names := _target_names(given.y, rows.table):
-        rows = replace(rows, tables={name: table.drop(names) for name, table in rows.tables.items()})
+        return rows, None
+    if _target_names(given.y, rows.table):
+        rows = _without_targets(rows, given.y)
     elif y.named and rows.table.named and len(y.names) == 1 and y.names[0] in rows.table.names:
         tell(f"X has a column {quoted(y.names[0])}, like the target. If it is the target, drop it from X.")
-    return rows, y, Targets.of(y, given.y.shape if isinstance(given.y, np.ndarray) else ())
+    return rows, y
 
 
 def _stream_names(features: Any) -> list[str]:
@@ -259,16 +272,29 @@ def _label_table(given: Given, rows: Rows, loss: Loss) -> Table | None:
     return y
 
 
+def _without_targets(rows: Rows, y: Any) -> Rows:
+    names = _target_names(y, rows.table)
+    return (
+        replace(rows, tables={name: table.drop(names) for name, table in rows.tables.items()})
+        if names
+        else rows
+    )
+
+
 def _target_names(y: Any, table: Table) -> list[str]:
     """The columns that `y` names, if it is a name or a list of them, and not a class for each row."""
+    if isinstance(y, ColumnNames):
+        return list(y)
     if isinstance(y, list) and table.named and len(y) != len(table) and len(y) <= len(table.names):
         return y if all(isinstance(name, str) for name in y) else []
     return [y] if isinstance(y, str) else []
 
 
-def _fit_encoder(rows: Rows, standardize: bool) -> FeatureEncoder:
+def _fit_encoder(rows: Rows, standardize: bool, census: Census | None) -> FeatureEncoder:
     if len(rows.tables) == 1:
-        return FeatureEncoder.fit(rows.table, rows.index, standardize=standardize, weights=rows.weights)
+        return FeatureEncoder.fit(
+            rows.table, rows.index, standardize=standardize, weights=rows.weights, census=census
+        )
     weights = None if rows.weights is None else np.tile(rows.weights, len(rows.tables))
     return FeatureEncoder.fit(_stacked(rows), standardize=standardize, weights=weights)
 
@@ -283,18 +309,7 @@ def _stacked(rows: Rows) -> Table:
                 f"{len(table.names)}, not {len(first.names)}."
             )
     parts = [table if rows.index is None else table.take(rows.index) for table in rows.tables.values()]
-    matrices = [part.matrix for part in parts if part.matrix is not None]
-    if len(matrices) == len(parts):
-        return as_table(np.concatenate(matrices))
-
-    def stacked_column(name: str) -> Any:
-        columns = [part.column(name) for part in parts]
-        if all(isinstance(column, np.ndarray) for column in columns):
-            return np.concatenate([np.asarray(column) for column in columns])
-        return as_table(np.concatenate([part.texts(name) for part in parts])).columns[0]
-
-    columns = [stacked_column(name) for name in first.names]
-    return Table(first.names, columns, len(rows) * len(parts), first.named, wanted=first.wanted)
+    return replace(stack(parts), source=None, row_numbers=None, locate=None)
 
 
 def _linked(loss: Loss, task: Task) -> Loss:

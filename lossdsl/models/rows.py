@@ -8,6 +8,8 @@ import numpy as np
 
 from lossdsl.analysis.probe import Probe, telling_rows
 from lossdsl.data import Table, as_table
+from lossdsl.data.convert import refuse_lazy
+from lossdsl.data.notes import CountedNote
 from lossdsl.data.table import Array, counted, listed, quoted
 from lossdsl.errors import InputError, did_you_mean
 from lossdsl.loss import Loss
@@ -30,6 +32,10 @@ class MissingInputError(InputError):
             f"The formula needs a value for {quoted(self.name)}: a number, one value per row, "
             f"or the name of a column of X. Pass {self.name}={how}."
         )
+
+
+class NoRowsError(InputError):
+    """Every row is left out, which for one part of a table is no fault."""
 
 
 @dataclass(frozen=True)
@@ -95,12 +101,12 @@ class Rows:
         if "label" in self.columns and not keep_unlabelled and np.isnan(self.label.min()):
             unlabelled = keep & np.isnan(self.label).any(axis=1)
             keep &= ~unlabelled
-            if not keep.any():
-                raise InputError("No row has its target, so there is nothing to learn from or to score.")
             if unlabelled.any():
                 lack = "no target" if self.label.shape[1] == 1 else "a target missing"
-                count, first = counted(int(unlabelled.sum()), "row"), self.place(int(unlabelled.argmax()))
-                tell(f"Left out {count} with {lack} (first: {first}).")
+                why = f"with {lack} (first: {self.place(int(unlabelled.argmax()))})."
+                tell(CountedNote("unlabelled", "Left out", int(unlabelled.sum()), "row", why))
+            if not keep.any():
+                raise NoRowsError("No row has its target, so there is nothing to learn from or to score.")
         rows = self if keep.all() else self.take(np.flatnonzero(keep))
         if rows.weights is None or (rows.weights != 1).any():
             return rows
@@ -121,26 +127,12 @@ def read_rows(features: Any, sample_weight: Any, inputs: Mapping[str, Any], stre
     for name, value in {**inputs, **({} if sample_weight is None else {WEIGHT: sample_weight})}.items():
         if isinstance(value, str):
             bound[name] = _column_for(table, name, value)
-            value = table.numbers(bound[name])
-        array = _numbers(name, value)
-        if name == WEIGHT and not array.ndim:
-            array = np.full(len(table), array)
-        if (
-            isinstance(value, list | tuple)
-            and array.ndim == 1
-            and 2 * len(array) < len(table)
-            and name != WEIGHT
-        ):
-            array = array[None]  # As in `compile`, a short list has one value for each output.
-        if array.ndim and len(array) == len(table):
-            columns[name] = array.reshape(len(table), -1)
-        elif is_constant(array) and name != WEIGHT:
-            constants[name] = _constant(name, array)
+            value = table.select([bound[name]])
+        has_rows, array = sorted_input(name, value, len(table))
+        if has_rows:
+            columns[name] = array
         else:
-            per_output = "" if name == WEIGHT else " One value per output has the shape (1, outputs)."
-            raise InputError(
-                f"{name} has shape {array.shape}, but X has {counted(len(table), 'row')}.{per_output}"
-            )
+            constants[name] = _constant(name, array)
     rows = Rows(tables, columns, constants, bound)
     if WEIGHT in columns:
         _check_weights(rows)
@@ -149,6 +141,30 @@ def read_rows(features: Any, sample_weight: Any, inputs: Mapping[str, Any], stre
         for stream, own in tables.items()
     }
     return replace(rows, tables=features_only) if bound else rows
+
+
+def sorted_input(name: str, value: Any, height: int) -> tuple[bool, Array]:
+    """Whether an input has a value for each row, and its numbers: (rows, width) if so."""
+    if isinstance(value, Table):
+        value = (
+            np.column_stack([value.numbers(own) for own in value.names])
+            if value.matrix is None
+            else value.matrix
+        )
+        array = _numbers(name, value)
+        if len(array) == height:
+            return True, array
+    array = _numbers(name, value)
+    if name == WEIGHT and not array.ndim:
+        array = np.full(height, array)
+    if isinstance(value, list | tuple) and array.ndim == 1 and 2 * len(array) < height and name != WEIGHT:
+        array = array[None]  # As in `compile`, a short list has one value for each output.
+    if is_constant(array) and name != WEIGHT:
+        return False, array
+    if len(array) != height:
+        per_output = "" if name == WEIGHT else " One value per output has the shape (1, outputs)."
+        raise InputError(f"{name} has shape {array.shape}, but X has {counted(height, 'row')}.{per_output}")
+    return True, array.reshape(height, -1)
 
 
 def defaults_of(loss: Loss) -> dict[str, Any]:
@@ -203,6 +219,7 @@ def _column_for(table: Table, name: str, column: str) -> str:
 
 
 def _numbers(name: str, value: Any) -> Array:
+    refuse_lazy(value)
     try:
         array = np.asarray(value)
         if array.dtype.kind in "cmMSU" or value is None:
@@ -230,4 +247,4 @@ def _check_weights(rows: Rows) -> None:
             f"{rows.place(row)}: the weight is {value}, but must be a finite number of at least 0."
         )
     if not weights.any():
-        raise InputError("Every sample weight is zero, so there is nothing to learn from or to score.")
+        raise NoRowsError("Every sample weight is zero, so there is nothing to learn from or to score.")

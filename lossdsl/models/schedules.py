@@ -1,20 +1,37 @@
 """How the learning rate changes from epoch to epoch."""
 
+from typing import Protocol
+
 import numpy as np
 
 from lossdsl.data.table import Array
-from lossdsl.models.engine import Trainer
+from lossdsl.models.plan import Plan
 
 _CUT = 0.5
 # A gain counts if it is this share of the loss, and this share of what a model could gain in all.
 _LEAST_RELATIVE_GAIN, _LEAST_GAIN = 1e-3, 1e-5
 
 
-def learning_rates(schedule: str, peak: float, epochs: int, warm_up: int) -> Array:
-    done = np.arange(epochs) / max(1, epochs)
+def learning_rates(plan: Plan) -> Array:
+    done = np.arange(plan.epochs) / max(1, plan.epochs)
     shapes = {"cosine": (1 + np.cos(np.pi * done)) / 2, "linear": 1 - done}
-    rising = np.minimum(1, np.arange(1, epochs + 1) / (warm_up + 1))
-    return np.asarray(peak * rising * shapes.get(schedule, 1.0))
+    rising = np.minimum(1, np.arange(1, plan.epochs + 1) / (plan.warm_up_epochs + 1))
+    return np.asarray(plan.learning_rate * rising * shapes.get(plan.schedule, 1.0))
+
+
+class Scheduled(Protocol):
+    """A trainer, as a schedule sees it."""
+
+    learning_rates: Array
+
+    @property
+    def epoch(self) -> int: ...
+
+    @property
+    def losses(self) -> Array: ...
+
+    @property
+    def validation_losses(self) -> Array: ...
 
 
 class Plateau:
@@ -24,7 +41,7 @@ class Plateau:
     The result is the same however the epochs are cut into runs, if none passes `epochs_to_decision`.
     """
 
-    def __init__(self, trainer: Trainer, patience: int, headroom: float) -> None:
+    def __init__(self, trainer: Scheduled, patience: int, headroom: float) -> None:
         self._trainer, self._patience, self._headroom = trainer, patience, headroom
         self._to_beat, self._seen = np.inf, 0
         self.stale_epochs = 0

@@ -1,6 +1,8 @@
 """From the target columns that a user gives to the `label` that the formula sees."""
 
 import re
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,11 +29,13 @@ class Targets:
     shape: list[int] | None = None
 
     @classmethod
-    def of(cls, table: Table, shape: tuple[int, ...]) -> "Targets":
+    def of(cls, table: Table, shape: tuple[int, ...], classes: Sequence[Any] | None = None) -> "Targets":
         """Columns of text become classes, in sorted order."""
         if not table.names:
             raise InputError("y has no columns.")
         targets = cls(list(table.names), table.named, {}, shape=list(shape[1:]) if len(shape) > 2 else None)
+        if classes is not None:
+            return targets._with_declared(classes)
         for name in table.names if table.matrix is None else ():
             labels = table.labels(name)
             if labels.dtype.kind == "O":
@@ -99,6 +103,14 @@ class Targets:
         if self.one_hot:
             notes.append("The formula sees each class as a one-hot label.")
         return notes
+
+    def _with_declared(self, declared: Sequence[Any]) -> "Targets":
+        if len(self.names) > 1:
+            raise InputError(f"classes is for one target, but y has {len(self.names)} columns.")
+        values = np.unique(declared)
+        classes = values.tolist() if values.dtype.kind in "biuf" else _sorted_classes(values)
+        # A formula for signs takes them as they are.
+        return self if classes == [-1, 1] else self.with_classes(self.names[0], classes, sys.maxsize)
 
     def _encode_column(self, table: Table, own: str, given: str) -> Array:
         classes = self.classes.get(own)

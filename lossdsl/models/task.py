@@ -21,7 +21,7 @@ from lossdsl.models.targets import Targets
 Kind = Literal["regression", "binary", "multiclass", "multilabel"]
 
 _EMBEDDING_WIDTH = 8
-_MOST_ONE_HOT_CLASSES = 10_000
+MOST_ONE_HOT_CLASSES = 10_000
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,19 @@ class Task:
         above = (pred > (0 if self.gives_scores else 0.5)).astype(np.intp)
         return above[:, 0] if self.kind == "binary" else above
 
+    def named_choice(self, pred: Array) -> Array:
+        return (
+            self.chosen(pred)
+            if self.classes is None
+            else np.asarray(np.array(self.classes)[self.chosen(pred)])
+        )
+
+    def shaped(self, pred: Array) -> Array:
+        """From (rows, outputs) to (rows,) for one output, or to a mask's shape."""
+        if self.targets and self.targets.shape and np.prod(self.targets.shape) == pred.shape[1]:
+            return pred.reshape(len(pred), *self.targets.shape)
+        return pred[:, 0] if pred.shape[1] == 1 else pred
+
     def actual(self, label: Array) -> Array:
         """The formula's label in the form that `chosen` has. A missing one is -1."""
         if self.kind == "multilabel":
@@ -78,6 +91,8 @@ class Wishes:
     outputs: int | None = None
     positive: object = None
     classify: bool = False
+    # All the classes, where the rows at hand may lack some.
+    classes: tuple[Any, ...] | None = None
 
 
 def without_link(loss: Loss) -> Loss:
@@ -169,7 +184,7 @@ def _with_one_hot(loss: Loss, rows: Rows, y: Table, targets: Targets, wishes: Wi
         sample = rows.telling()
         if not _all_whole(sample.label) or not labels.wants_one_hot(sample.probe(loss, width)):
             return targets, rows
-        if not _all_whole(rows.label) or len(_distinct(y)) > _MOST_ONE_HOT_CLASSES:
+        if not _all_whole(rows.label) or len(_distinct(y)) > MOST_ONE_HOT_CLASSES:
             return targets, rows
         targets = _numbered(targets, y, width if width > 1 else None)
         label = targets.encode(y)

@@ -241,7 +241,7 @@ def test_a_missing_file_gets_a_suggestion(tmp_path):
     (tmp_path / "houses.csv").touch()
     with pytest.raises(InputError, match=r"no file .*house.csv. Did you mean 'houses.csv'"):
         read_table(tmp_path / "house.csv")
-    with pytest.raises(InputError, match="Can't read"):
+    with pytest.raises(InputError, match="is a folder with no Parquet file"):
         read_table(tmp_path)
 
 

@@ -14,7 +14,7 @@ def test_text_stays_text_and_reads_back(tmp_path):
     names = np.array(["=1+1", "@home", "-1", "+", 'a "b", c', "-x", None], dtype=object)
     numbers = np.array([-0.1, 1 / 3, 1e-30, 4, 5, 6, np.nan], np.float32)
     file = io.BytesIO()
-    write_table({"=name": names, "n": numbers, "row": np.arange(7)}, file)
+    write_table([{"=name": names, "n": numbers, "row": np.arange(7)}], file)
     lines = file.getvalue().decode().splitlines()
     assert lines[:3] == ["'=name,n,row", "'=1+1,-0.1,0", "'@home,0.33333334,1"]
     assert [line.split(",")[0] for line in lines[3:5]] == ["-1", "+"]

@@ -5,6 +5,7 @@ from math import inf
 
 from llvmlite import ir
 from numba.core import types
+from numba.extending import register_jitable
 
 from lossdsl.backends.numba.vector import load, offset, store
 from lossdsl.backends.numba.vector.binding import Argument, operation
@@ -68,6 +69,13 @@ class Shuffle(Op):
         return 0.0
 
 
+@register_jitable  # type: ignore[untyped-decorator]
+def averaging_memory(epoch: int, averaging: float) -> float:
+    """The first epochs are far from the last, so the average forgets quickly at first."""
+    memory = epoch / (epoch + 3)
+    return memory if memory < averaging else averaging
+
+
 class Validate(Op):
     """Records the loss of the parameters' running average, keeps the best one, and returns a `Status`."""
 
@@ -86,9 +94,7 @@ class Validate(Op):
     def run(self, chunk: Chunk) -> float:
         progress, batch = self.progress, chunk.batch
         batch.start, batch.rows, batch.is_shuffled = 0, self.rows, 0
-        # The first epochs are far from the last, so the average forgets quickly at first.
-        memory = progress.epoch / (progress.epoch + 3)
-        memory = memory if memory < self.averaging else self.averaging
+        memory = averaging_memory(progress.epoch, self.averaging)
         for index in range(0, self.size, self.lanes):
             latest = load(self.parameters, index)
             store(self.latest, index, latest)

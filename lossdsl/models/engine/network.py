@@ -1,6 +1,7 @@
 """A network's shape and parameters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -108,6 +109,16 @@ class Network:
         options: dict[str, Any] = {"offset": self.offset, "scale": self.scale, "stretched": self.stretched}
         options |= {"learned": learned, "learned_scale": self.learned_scale}
         return _restore, (self.widths, self.activation, self.dtype, options, weights)
+
+    @contextmanager
+    def trying(self, parameters: Array) -> Iterator[None]:
+        """Within this block it has these parameters."""
+        own = self.parameters.copy()
+        try:
+            self.parameters[:] = parameters
+            yield
+        finally:
+            self.parameters[:] = own
 
     def zeros(self) -> Array:
         """An array that is laid out as the parameters are."""

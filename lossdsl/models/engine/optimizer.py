@@ -1,7 +1,10 @@
 """Update rules and their state."""
 
+from collections.abc import Sequence
 from math import sqrt
 from typing import Any
+
+import numpy as np
 
 from lossdsl.backends.numba import maths
 from lossdsl.backends.numba.vector import load, splat, store
@@ -148,6 +151,13 @@ class Optimizer:
         vars(self).update(state)
         self.clock = Clock(**state["clock"])
         self.moments = [self.network.pack(*unpacked) for unpacked in state["moments"]]
+
+    def take_mean_of(self, copies: Sequence["Optimizer"], weights: Sequence[float]) -> None:
+        """Their parameters and moments, and the clock of the one that went furthest."""
+        states = [[copy.network.parameters, *copy.moments] for copy in copies]
+        means = np.average(states, axis=0, weights=np.array(weights, np.float64))
+        self.clock = max((copy.clock for copy in copies), key=lambda clock: clock.steps)
+        self.network.parameters[:], self.moments[0][:], self.moments[1][:] = means
 
     def updates(self, gradients: Array, part_rows: int) -> list[Op]:
         network = self.network

@@ -147,13 +147,9 @@ class Trainer:
     @contextmanager
     def as_validated(self) -> Iterator[None]:
         """Within this block the network has the parameters that the latest validation saw, if any did."""
-        latest = self.network.parameters.copy()
-        try:
-            if len(self._validation_losses) and self.epoch:
-                self.network.parameters[:] = self._average
+        has_validated = len(self._validation_losses) and self.epoch
+        with self.network.trying(self._average if has_validated else self.network.parameters):
             yield
-        finally:
-            self.network.parameters[:] = latest
 
     def restore_best(self) -> None:
         """Gives the network the parameters of `best_epoch`, if there is one."""

@@ -1,0 +1,156 @@
+"""Keeps encoded rows in scratch files, and reads them back well mixed, a load at a time.
+
+Parquet can't be read in small pieces at random, so a buffer of row groups would not mix a sorted table.
+"""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from threading import Lock
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from lossdsl.data.table import Array
+from lossdsl.errors import InputError
+from lossdsl.files import scratch_file, scratch_folder
+from lossdsl.models.engine import Network, Optimizer
+from lossdsl.models.limits import Limits
+from lossdsl.models.partitioned.blocks import Block, Coder, Findings, Stepping, Steps, height_of
+from lossdsl.models.partitioned.dataset import Dataset, added
+from lossdsl.models.partitioned.pieces import Piece
+from lossdsl.models.partitioned.scoring import Scorer
+
+_LOAD_BYTES, _MOST_LOAD_ROWS = 32 << 20, 1 << 19
+_STRIPS_IN_A_LOAD = 256
+# Beyond this many, strips grow instead, so that their list stays small.
+_MOST_STRIPS = 1 << 21
+
+
+@dataclass
+class _File:
+    """One array of every block, end to end."""
+
+    file: BinaryIO
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    def read(self, strips: Array) -> Array:
+        out = np.empty((int(strips[:, 1].sum()), *self.shape), self.dtype)
+        room, row_bytes = out.reshape(-1).view(np.uint8).data, out[:1].nbytes
+        for start, size in (strips * row_bytes).tolist() if row_bytes else ():
+            self.file.seek(start)
+            self.file.readinto(room[:size])  # type: ignore[attr-defined]
+            room = room[size:]
+        return out
+
+
+@dataclass
+class Spool:
+    """A strip is the (start, length) of some rows in the files. `strips` has them in the table's order."""
+
+    coder: Coder
+    closing: ExitStack
+    strips: list[tuple[int, int]] = field(default_factory=list)
+    height: int = 0
+    _files: dict[str, _File] = field(default_factory=dict)
+    _lock: Lock = field(default_factory=Lock)
+
+    def write(self, block: Block | None) -> list[tuple[int, int]]:
+        """Threads call this in any order, so it is for the caller to keep the strips."""
+        if block is None:
+            return []
+        with self._lock:
+            for name, array in block.items():
+                if name not in self._files:
+                    self._files[name] = _File(
+                        self.closing.enter_context(scratch_file()), array.dtype, array.shape[1:]
+                    )
+                self._files[name].file.write(array.reshape(-1).view(np.uint8).data)
+            self.height += height_of(block)
+            return [(self.height - height_of(block), height_of(block))]
+
+    def train(self, optimizer: Optimizer, stepping: Stepping) -> Iterator[Steps]:
+        rows = max(1, self._load_rows // stepping.batch_size) * stepping.batch_size
+        generator = np.random.default_rng([stepping.seed, stepping.epoch])
+        for strips in _in_loads(self._mixed(generator) if stepping.shuffle else np.array(self.strips), rows):
+            yield self.coder.train(self._read(strips), optimizer, stepping)
+
+    def score(
+        self,
+        network: Network,
+        limits: Limits | None,
+        scorer: Scorer,
+        threads: int | None,
+        most_rows: int | None,
+    ) -> dict[str, float]:
+        strips = np.array(self.strips)
+        if most_rows is not None and self.height > most_rows:
+            strips = next(_in_loads(self._mixed(np.random.default_rng(0)), most_rows))
+        blocks = map(self._read, _in_loads(strips, self._load_rows))
+        return scorer.finish(added(self.coder.tally(b, network, limits, scorer, threads) for b in blocks))[0]
+
+    @property
+    def _load_rows(self) -> int:
+        return max(1, min(_LOAD_BYTES // (self.coder.width * self.coder.dtype.itemsize), _MOST_LOAD_ROWS))
+
+    def _read(self, strips: Array) -> Block:
+        return {name: file.read(strips) for name, file in self._files.items()}
+
+    def _mixed(self, generator: np.random.Generator) -> Array:
+        """Short strips, in an order that gives each load one at random from every stretch of the table."""
+        if self.height <= self._load_rows:
+            return np.array(self.strips)
+        length = max(self._load_rows // _STRIPS_IN_A_LOAD, -(-self.height // _MOST_STRIPS))
+        strips = _cut(np.array(self.strips), np.arange(generator.integers(length), self.height, length))
+        loads = -(-self.height // self._load_rows)
+        stretches = np.arange(-(-len(strips) // loads) * loads).reshape(-1, loads)
+        order = generator.permuted(generator.permuted(stretches, axis=1), axis=0).T.ravel()
+        return strips.take(order[order < len(strips)], axis=0)
+
+
+def _cut(strips: Array, cuts: Array) -> Array:
+    """Also cut after so many rows, counted through them all."""
+    starts = np.append(0, np.cumsum(strips[:, 1]))
+    edges = np.union1d(starts, cuts)
+    owners = np.searchsorted(starts, edges[:-1], "right") - 1
+    return np.column_stack([strips[owners, 0] + edges[:-1] - starts[owners], np.diff(edges)])
+
+
+def _in_loads(strips: Array, rows: int) -> Iterator[Array]:
+    cuts = np.arange(rows, strips[:, 1].sum(), rows)
+    strips = _cut(strips, cuts)
+    return iter(np.split(strips, np.searchsorted(np.cumsum(strips[:, 1]), cuts) + 1))
+
+
+@dataclass(frozen=True)
+class _Written:
+    training: list[tuple[int, int]]
+    validation: list[tuple[int, int]]
+    findings: Findings
+
+    def __add__(self, other: "_Written") -> "_Written":
+        findings = self.findings + other.findings
+        return _Written(self.training + other.training, self.validation + other.validation, findings)
+
+
+@contextmanager
+def spooled(dataset: Dataset, coder: Coder, threads: int | None) -> Iterator[tuple[Spool, Spool, Findings]]:
+    """The training rows and the held-out rows."""
+    needed, free = len(dataset) * coder.packed_bytes, shutil.disk_usage(scratch_folder()).free
+    if needed > free:
+        raise InputError(
+            f"Shuffling these rows takes {needed / 1e9:.1f} GB of scratch space, but {scratch_folder()} has "
+            f"{free / 1e9:.1f} GB free. Set TMPDIR to a folder on a larger disk."
+        )
+    with ExitStack() as closing:
+        training, validation = Spool(coder, closing), Spool(coder, closing)
+
+        def write(piece: Piece) -> _Written:
+            parts = coder.encode(piece)
+            return added(_Written(training.write(a), validation.write(b), found) for a, b, found in parts)
+
+        written = dataset.total(write, lambda written: written, threads)
+        training.strips, validation.strips = written.training, written.validation
+        yield training, validation, written.findings
