@@ -49,6 +49,10 @@ class Batch:
     def weights(self) -> Array | None:
         return self.columns[WEIGHT][:, 0] if WEIGHT in self.columns else None
 
+    def all_weights(self, dtype: DTypeLike = np.float64) -> Array:
+        """Ones where there are none."""
+        return np.ones(self.height, dtype) if self.weights is None else self.weights
+
     def take(self, rows: Array) -> "Batch":
         return replace(self, height=len(rows), columns={n: c[rows] for n, c in self.columns.items()})
 

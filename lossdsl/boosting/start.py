@@ -57,6 +57,15 @@ def best_scores(batch: Batch) -> Array:
     return polished if slope_at(polished).value < here.value else constant.point
 
 
+def guesses_for_outputs(link: str, summary: Array, outputs: int, paired: bool) -> list[Guess]:
+    """From the `label_spread` of each column. Unless they are `paired`, any output may follow any column."""
+    columns = summary.shape[1]
+    summaries = [summary] if columns == outputs else []
+    if columns != outputs or (columns > 1 and not paired):
+        summaries += [np.repeat(summary[:, [i]], outputs, 1) for i in range(min(columns, MOST_APART))]
+    return [guess for one in summaries for guess in guesses_from_labels(link, *one)]
+
+
 def _slope(batch: Batch, point: Array) -> Slope:
     value, gradient = batch.try_gradient(batch.everywhere(point))
     with np.errstate(all="ignore"):
@@ -68,10 +77,5 @@ def _guesses(batch: Batch) -> list[Guess]:
     if batch.label is None or batch.loss.indexes_by_label:
         return [Guess(np.zeros(batch.outputs), np.ones(batch.outputs))]
     summary = np.array(label_spread(batch.label, batch.weights))
-    columns = summary.shape[1]
-    summaries = [summary] if columns == batch.outputs else []
-    if columns != batch.outputs or batch.loss.least_outputs > 1:
-        summaries += [np.repeat(summary[:, [i]], batch.outputs, 1) for i in range(min(columns, MOST_APART))]
-    return [
-        guess for one in summaries for guess in guesses_from_labels(batch.loss.output or "identity", *one)
-    ]
+    paired = batch.loss.least_outputs <= 1
+    return guesses_for_outputs(batch.loss.output or "identity", summary, batch.outputs, paired)

@@ -15,6 +15,7 @@ from lossdsl.analysis.constant import (
     has_cliff_at_zero,
     label_spread,
 )
+from lossdsl.boosting.start import guesses_for_outputs
 from lossdsl.data.table import Array
 from lossdsl.errors import InputError
 from lossdsl.models import engine
@@ -166,11 +167,5 @@ def _guesses(task: Task, rows: Rows) -> tuple[list[Guess], Array]:
         # Far from the labels a bounded loss is flat, and would suggest too small a scale.
         if output is not None and task.link == "identity":
             least_scale[output] = summary[2, column]
-    columns = summary.shape[1]
-    if task.estimates == list(range(task.outputs)):
-        return guesses_from_labels(task.link, *summary), least_scale
-    each_column = [
-        np.repeat(summary[:, [column]], task.outputs, axis=1) for column in range(min(columns, 16))
-    ]
-    summaries = ([summary] if columns == task.outputs and columns > 1 else []) + each_column
-    return [guess for one in summaries for guess in guesses_from_labels(task.link, *one)], least_scale
+    paired = task.estimates == list(range(task.outputs))
+    return guesses_for_outputs(task.link, summary, task.outputs, paired), least_scale
