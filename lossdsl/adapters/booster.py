@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 from zlib import crc32
 
 import numpy as np
@@ -14,6 +14,7 @@ from lossdsl.boosting.checks import check_before_labels, check_rows
 from lossdsl.boosting.curvature import SafeDerivatives
 from lossdsl.boosting.profile import Conventions
 from lossdsl.boosting.start import best_scores
+from lossdsl.boosting.workers import Workers
 from lossdsl.calls.arguments import Array, as_value, check_known
 from lossdsl.errors import InputError
 from lossdsl.ir import WEIGHT
@@ -21,6 +22,7 @@ from lossdsl.loss import Loss, apply_output
 
 # Cross-validation takes its folds in turn with one objective.
 _MOST_DATASETS = 12
+_Otherwise = TypeVar("_Otherwise")
 
 
 @dataclass
@@ -43,6 +45,11 @@ class _Dataset:
     batch: Batch
     safe: SafeDerivatives | None
     was_constant: bool = False
+
+    def begins_at(self, scores: Array) -> bool:
+        """Scores that stay constant come from trees without a split, not from a new start."""
+        was_constant, self.was_constant = self.was_constant, are_alike(scores)
+        return self.was_constant and not was_constant
 
 
 class BoosterObjective:
@@ -90,6 +97,15 @@ class BoosterObjective:
         self._check_owner(batch, label)
         return batch.mean_loss(matrix)
 
+    def mean_loss_of_all(self, scores: Array, label: ArrayLike, weights: ArrayLike | None) -> float:
+        """The same over every worker's rows, if training is distributed. All of them must ask."""
+        if not (workers := self._workers()):
+            return self.mean_loss(scores, label, weights)
+        weight = float(_given_weights(weights, np.array(len(scores))).sum(dtype=np.float64))
+        with workers.failing_together():
+            value = self.mean_loss(scores, label, weights) if weight else 0.0
+        return workers.mean(value, weight)
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.loss!r}, hessian={self.hessian!r})"
 
@@ -99,16 +115,62 @@ class BoosterObjective:
     def _derivatives(
         self, scores: ArrayLike, label: ArrayLike, weights: ArrayLike | None
     ) -> tuple[Array, Array]:
-        """For all the rows of a training set, in the shape of `scores`."""
-        matrix = as_matrix("pred", scores)
-        dataset = self._dataset(as_matrix("label", label), weights, matrix.shape[1])
-        is_constant = are_alike(matrix)
-        # Scores that stay constant come from trees without a split, not from a new start.
-        if is_constant and not dataset.was_constant:
-            self._record.seen_start = matrix[0].astype(np.float64)
-        dataset.was_constant = is_constant
-        gradient, hessian = (dataset.safe or dataset.batch.derivatives)(matrix)
+        """For all the rows of a training set, or of one worker's part of it, in the shape of `scores`."""
+        if workers := self._workers():
+            gradient, hessian = self._derivatives_among(workers, scores, label, weights)
+        else:
+            matrix = as_matrix("pred", scores)
+            dataset = self._dataset(as_matrix("label", label), weights, matrix.shape[1])
+            if dataset.begins_at(matrix):
+                self._record.seen_start = matrix[0].astype(np.float64)
+            gradient, hessian = (dataset.safe or dataset.batch.derivatives)(matrix)
         return gradient.reshape(np.shape(scores)), hessian.reshape(np.shape(scores))
+
+    def _workers(self) -> Workers | None:
+        """Those that this thread is training with, if any."""
+        return None
+
+    def _derivatives_among(
+        self, workers: Workers, scores: ArrayLike, label: ArrayLike, weights: ArrayLike | None
+    ) -> tuple[Array, Array]:
+        """Every worker tunes the curvature on the same pooled rows, and applies it to its own."""
+        self._check_divisible(np.shape(scores)[-1] if np.ndim(scores) > 1 else 1)
+        own = [np.empty((0, 1))] * 3
+        if np.size(scores):
+            own = [as_matrix("pred", scores), as_matrix("label", label)]
+            own.append(_given_weights(weights, np.ones((len(own[0]), 1))))
+        pooled_scores, pooled_label, pooled_weights = workers.pool(*own)
+        with workers.failing_together():
+            pooled = self._dataset(pooled_label, pooled_weights, pooled_scores.shape[1])
+            if pooled.begins_at(pooled_scores):
+                self._check_start(pooled_scores[0])
+            if not own[2].any():
+                return np.zeros(np.shape(scores)), np.zeros(np.shape(scores))
+            part = self._batch(label, weights, pooled.batch.outputs)
+            return (
+                pooled.safe.of_part(part, own[0], pooled_scores) if pooled.safe else part.derivatives(own[0])
+            )
+
+    def _check_divisible(self, outputs: int) -> None:
+        if self.loss.is_batch_level:
+            raise InputError(
+                "Each worker sees only its own rows, so a formula can't reduce across the batch."
+            )
+        for name, value in self._inputs.items():
+            if value.size > 1 and len(value) > 1 and not (self._is_list(name) and len(value) == outputs):
+                raise InputError(
+                    f"Can't line the per-row input '{name}' up with a worker's rows, since the booster "
+                    "doesn't say which they are. Give it as a weight or a start, or train on one machine."
+                )
+
+    def _check_start(self, seen: Array) -> None:
+        """A worker holds a copy of the objective, and can't tell the original where training began."""
+        known = self._start(None, 1)
+        if known is not None and not np.allclose(seen, known[0], rtol=1e-6, atol=0):
+            raise InputError(
+                f"The workers began at {seen}, but predict would add {known[0]}. Make a new objective, and "
+                "give its initial_score to the booster as every row's start."
+            )
 
     def _start(self, given: ArrayLike | None, rows: int) -> Array | None:
         """(rows, 1 or outputs): what `predict` was given, or else where the latest training began."""
@@ -125,7 +187,7 @@ class BoosterObjective:
         return apply_output(self.loss.output, scores)
 
     def _dataset(self, label: Array, weights: ArrayLike | None, outputs: int) -> _Dataset:
-        own_weights = None if weights is None or not np.size(weights) else as_matrix(WEIGHT, weights)
+        own_weights = _given_weights(weights, None)
         for known in self._datasets:
             if (
                 known.batch.outputs == outputs
@@ -148,17 +210,16 @@ class BoosterObjective:
     def _batch(self, label: ArrayLike, weights: ArrayLike | None, outputs: int | None) -> Batch:
         columns = {"label": as_matrix("label", label)}
         height = len(columns["label"])
-        if weights is not None and np.size(weights):
-            columns[WEIGHT] = as_matrix(WEIGHT, weights)
-            if columns[WEIGHT].shape != (height, 1):
-                raise InputError(f"There are {np.size(weights):,} sample weights for {height:,} rows.")
+        if (given := _given_weights(weights, None)) is not None:
+            columns[WEIGHT] = given
+            if given.shape != (height, 1):
+                raise InputError(f"There are {given.size:,} sample weights for {height:,} rows.")
         constants: dict[str, Any] = {}
         for name, value in self._inputs.items():
-            is_list = name in self._lists and value.ndim == 1 and name != "label"
             if value.size == 1:
                 constants[name] = float(value.item())
             elif len(value) == 1 or (
-                is_list and (len(value) == outputs or (not outputs and len(value) != height))
+                self._is_list(name) and (len(value) == outputs or (not outputs and len(value) != height))
             ):
                 constants[name] = value.reshape(1, -1)
             elif len(value) == height:
@@ -177,6 +238,10 @@ class BoosterObjective:
         if not self.loss.uses_label:
             del columns["label"]
         return Batch(self.loss, outputs, height, columns, constants)
+
+    def _is_list(self, name: str) -> bool:
+        """Whether an input may hold one value for each output."""
+        return name in self._lists and self._inputs[name].ndim == 1 and name != "label"
 
     def _count_outputs(self, columns: Mapping[str, Array], constants: Mapping[str, Any]) -> int:
         widths = [np.shape(value)[-1] for value in (*columns.values(), *constants.values()) if np.ndim(value)]
@@ -205,6 +270,12 @@ def as_matrix(name: str, values: ArrayLike) -> Array:
     if isinstance(array, float) or not array.size:
         raise InputError(f"{name} must have one value for each row, and at least one row.")
     return array.reshape(len(array), -1)
+
+
+def _given_weights(weights: ArrayLike | None, otherwise: _Otherwise) -> Array | _Otherwise:
+    """XGBoost has an empty array for no weights."""
+    given = np.empty(0) if weights is None else as_value(WEIGHT, weights)
+    return as_matrix(WEIGHT, given) if np.size(given) else otherwise
 
 
 def are_alike(scores: Array) -> bool:

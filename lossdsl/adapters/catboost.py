@@ -41,7 +41,7 @@ class CatBoostObjective(BoosterObjective):
                 "CatBoost passes a few rows at a time, so a formula can't reduce across the batch."
             )
         for name, value in self._inputs.items():
-            if value.ndim and len(value) > 1 and not (name in self._lists and value.ndim == 1):
+            if value.ndim and len(value) > 1 and not self._is_list(name):
                 raise self._misaligned(name, "CatBoost passes rows without their indices")
         # Labels to tune the curvature on: those of `initial_score`, or else the first that training shows.
         self._labels: list[Batch] = []

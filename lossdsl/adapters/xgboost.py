@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,11 @@ import xgboost
 from numpy.typing import ArrayLike
 
 from lossdsl.adapters.booster import BoosterObjective
+from lossdsl.boosting.partitions import is_partitioned, predict_by_partition
 from lossdsl.boosting.profile import XGBOOST
+from lossdsl.boosting.workers import Workers
 from lossdsl.calls.arguments import Array
+from lossdsl.errors import InputError
 
 # XGBoost passes a metric on as text, with six decimals.
 _LEAST_VISIBLE_LOSS = 1e-4
@@ -34,11 +38,17 @@ class XGBoostObjective(BoosterObjective):
         """The mean loss, for `custom_metric` and `eval_metric`."""
         return XGBoostMetric(self)
 
-    def predict(self, booster: Any, X: Any, start: ArrayLike | None = None, **options: Any) -> Array:
+    def predict(self, booster: Any, X: Any, start: ArrayLike | None = None, **options: Any) -> Any:
         """What the formula calls `pred`. `start` defaults to where this objective's latest training began.
 
         It replaces `base_score`. A DMatrix that has a `base_margin` keeps it, unless `start` is given.
+        A Dask collection gives a Dask array.
         """
+        booster, options = _local(booster, options)
+        if hasattr(X, "worker_map"):
+            raise InputError("Give predict the Dask array or data frame itself, not a DaskDMatrix.")
+        if is_partitioned(X):
+            return predict_by_partition(partial(self.predict, booster, **options), X, start)
         if not isinstance(X, xgboost.DMatrix):
             margin = self._start(start, np.shape(X)[0])
             if isinstance(booster, xgboost.Booster):
@@ -58,6 +68,10 @@ class XGBoostObjective(BoosterObjective):
         finally:
             X.set_base_margin(own.reshape(X.num_row(), -1) if own.size else own)
 
+    def _workers(self) -> Workers | None:
+        count = xgboost.collective.get_world_size()
+        return Workers(count, _exchange) if count > 1 else None
+
 
 @dataclass(frozen=True)
 class XGBoostMetric:
@@ -66,7 +80,8 @@ class XGBoostMetric:
 
     def __call__(self, first: Any, second: Any, sample_weight: ArrayLike | None = None) -> Any:
         """`(name, value)` for `xgboost.train`, and the value alone for a wrapper."""
-        value = self.objective.mean_loss(*_scores_label_weights(first, second, sample_weight))
+        # XGBoost averages the workers' values whatever their rows, so each gives that of all the rows.
+        value = self.objective.mean_loss_of_all(*_scores_label_weights(first, second, sample_weight))
         if 0 < abs(value) < _LEAST_VISIBLE_LOSS:
             warnings.warn(
                 "XGBoost keeps six decimals of a metric, too few to stop early on a loss this small. "
@@ -74,6 +89,23 @@ class XGBoostMetric:
                 stacklevel=1,
             )
         return (self.__name__, value) if isinstance(second, xgboost.DMatrix) else value
+
+
+def _exchange(own: Array) -> Array:
+    collective = xgboost.collective
+    rows = np.zeros((collective.get_world_size(), len(own)))
+    rows[collective.get_rank()] = own
+    return np.reshape(collective.allreduce(rows, collective.Op.SUM), rows.shape)
+
+
+def _local(booster: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The trees in what `xgboost.dask` returns, with the options under which it would predict."""
+    if isinstance(booster, dict):
+        return booster["booster"], options
+    if not hasattr(type(booster), "client"):
+        return booster, options
+    rounds = getattr(booster, "best_iteration", -1) + 1
+    return booster.get_booster(), {"iteration_range": (0, rounds), "missing": booster.missing} | options
 
 
 def _scores_label_weights(first: Any, second: Any, weight: Any) -> tuple[Any, Any, Any]:

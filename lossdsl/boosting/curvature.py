@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from lossdsl.analysis.probe import Array
 from lossdsl.boosting.batch import Batch, some_rows
 from lossdsl.boosting.minimisers import depend_on_each_other
+from lossdsl.boosting.multiples import natural_multiple
 from lossdsl.boosting.profile import Conventions, Profile
 from lossdsl.boosting.secant import Limits, Slopes, safe_derivatives
 
@@ -44,26 +45,29 @@ class SafeDerivatives:
         is_odd = profile.has_minimisers & ((profile.scale < 0.1) | (profile.scale > 1e10))
         self.unit = np.where(picks_unit & is_odd, profile.scale, 1.0)
         self._scratch = threading.local()
-        self._weights = _weights_of(self.batch, dtype)
+        self._weights = self.batch.all_weights(dtype)
         counted = np.flatnonzero(self._weights)
         self._watched = counted[some_rows(len(counted), _WATCHED_ROWS)]
         start = self.batch.everywhere(profile.point, dtype)
         self._minimisers = profile.minimisers(self.batch, start)
         self._minimisers_move = profile.searched.any() and depend_on_each_other(batch)
-        self._likelihood_factor = (
-            np.ones(batch.outputs) if profile.has_minimisers.all() else self._as_likelihood(start)
+        self._multiple = (
+            np.ones(batch.outputs)
+            if profile.has_minimisers.all()
+            else natural_multiple(self.batch, profile, dtype)
         )
 
     def __call__(self, scores: Array) -> tuple[Array, Array]:
         slopes = self._slopes(scores)
         return safe_derivatives(slopes, self._limits(slopes), self.conventions.order)
 
-    def of_part(self, part: Batch, scores: Array) -> tuple[Array, Array]:
-        """For a few rows like the batch's. Too few to judge a round by, they get the first's limits."""
+    def of_part(self, part: Batch, scores: Array, batch_scores: Array | None = None) -> tuple[Array, Array]:
+        """For other rows like the batch's, with the limits at the batch's scores, or else at its start."""
+        limits = self._first_limits if batch_scores is None else self._limits(self._slopes(batch_scores))
         part, scores = part.astype(self.dtype), np.ascontiguousarray(scores, self.dtype)
         best = self.profile.minimisers(part, scores)
-        slopes = Slopes(*part.derivatives(scores), scores, best, _weights_of(part, self.dtype))
-        return safe_derivatives(slopes, self._first_limits, self.conventions.order)
+        slopes = Slopes(*part.derivatives(scores), scores, best, part.all_weights(self.dtype))
+        return safe_derivatives(slopes, limits, self.conventions.order)
 
     @cached_property
     def _first_limits(self) -> Limits:
@@ -91,16 +95,17 @@ class SafeDerivatives:
         )
         kinks = (_KINK_SHARE * np.maximum(ratio - 1, 0) for ratio in (profile.tilt, 1 / profile.tilt))
         slope = np.abs(watched.gradient).sum(axis=0) / watched.weights.sum()
-        limits = Limits(least, np.maximum(profile.reach, outside), slope, near, *kinks)
+        far, rise = np.maximum(profile.reach, outside), np.maximum(profile.rise, outside)
+        limits = Limits(least, far, slope, rise, near, *kinks)
         if not aimed.any():
-            return self._scaled(limits, self._likelihood_factor)
+            return self._scaled(limits, self._multiple)
         curvature = safe_derivatives(watched, limits, "C", self.dtype)[1]
         total, mass = curvature.sum(axis=0, dtype=np.float64), watched.weights @ (curvature > 0)
         typical = np.divide(total, mass, out=np.ones(len(total)), where=total > 0)
         # A mean of 1 makes settings count rows. It is less where a steep side's few rows would pass for many.
         mean = 2 * np.minimum(profile.tilt, 1) / (1 + profile.tilt)
         mean = np.maximum(mean, _GAIN_MARGIN * self.conventions.least_gain / (least / self.unit) ** 2)
-        factor = np.where(aimed, mean / typical, self._likelihood_factor)
+        factor = np.where(aimed, mean / typical, self._multiple)
         return self._scaled(replace(limits, flat=np.where(aimed, typical, 0)), factor)
 
     def _scaled(self, limits: Limits, factor: Array) -> Limits:
@@ -125,24 +130,6 @@ class SafeDerivatives:
                 near[k] = max(low, typical[k] / 10)
         return near, typical
 
-    def _as_likelihood(self, start: Array) -> Array:
-        """The multiple of the loss whose curvature is its slopes' variance, as a log-likelihood's is.
-
-        The mean curvature is kept between 1 and a share that is small only if a few rows hold all the slope.
-        """
-        gradient, hessian = self.batch.derivatives(start)
-        weights, size = self._weights[:, None], np.abs(gradient)
-        total = weights.sum(dtype=np.float64)
-        slope = size.sum(axis=0, dtype=np.float64) / total
-        curvature = np.maximum(
-            np.abs(hessian).sum(axis=0, dtype=np.float64) / total, slope / self.profile.reach
-        )
-        with np.errstate(all="ignore"):
-            unweighted = np.divide(size, weights, out=np.zeros_like(size), where=weights > 0)
-            variance = np.einsum("ij,ij->j", size, unweighted, dtype=np.float64) / total
-            factor = np.clip(curvature**2 / variance, slope**2 / variance / 4, 1) / curvature
-        return np.where(np.isfinite(factor) & (factor > 0), factor, 1)
-
 
 def _copy(source: Array, target: Array) -> None:
     """NumPy is slow to go from F order to short rows in C order, unless it goes down the columns."""
@@ -153,7 +140,3 @@ def _copy(source: Array, target: Array) -> None:
     for first in range(0, len(source), step):
         for k in range(source.shape[1]):
             target[first : first + step, k] = source[first : first + step, k]
-
-
-def _weights_of(batch: Batch, dtype: DTypeLike) -> Array:
-    return np.ones(batch.height, dtype) if batch.weights is None else batch.weights

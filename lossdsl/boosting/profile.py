@@ -39,6 +39,10 @@ class Conventions:
     distances: Distances
     # The least gain for which it makes a split, whatever its settings.
     least_gain: float = 0.0
+    # Whether the quantile q of a leaf's n rows has the rank q(n + 1), and not 1 + q(n - 1).
+    leaves_lean_out: bool = False
+    # Its longest step up where the curvature grows exponentially.
+    longest_rise: float = np.inf
 
 
 def _at_equal_shares(outputs: int) -> float:
@@ -50,7 +54,14 @@ def _at_any_shares(outputs: int) -> float:
 
 
 LIGHTGBM = Conventions("F", _at_equal_shares, Distances(0.3, 0.45, 1 / 5))
-XGBOOST = Conventions("C", _at_any_shares, Distances(0.3, 1 / 3, 1 / 8), least_gain=1e-6)
+XGBOOST = Conventions(
+    "C",
+    _at_any_shares,
+    Distances(0.3, 1 / 3, 1 / 8),
+    least_gain=1e-6,
+    leaves_lean_out=True,
+    longest_rise=_LOOK_AHEAD,
+)
 CATBOOST = Conventions("C", _at_equal_shares, Distances(0.2, 1 / 3, 1 / 8))
 
 
@@ -63,6 +74,8 @@ class Profile:
     scale: Array
     # The longest step for a row that has no minimiser to aim at.
     reach: Array
+    # The same upwards, before damping.
+    rise: Array
     # The label's column that minimises each row's loss, or -1.
     label_columns: Array
     # Where the exact curvature misleads, and each row's minimiser must be searched for.
@@ -87,11 +100,12 @@ class Profile:
             searched &= misleads
             if batch.loss.output in _LOGARITHMIC:
                 reach = np.where(misleads, reach, np.maximum(reach, _LEAST_LOGARITHMIC_REACH))
+        rise = np.where(damping > 1.01, conventions.longest_rise * damping, np.inf)
         if shares_one_degree(sample):
             damping *= conventions.softmax_damping(batch.outputs)
         best = minimisers.find(sample, scores, columns, searched, scale, reach)
         searched &= (np.abs(best - scores) > 0).any(axis=0)
-        return cls(point, scale, reach, columns, searched, _tilt(sample, scores, best, scale), damping)
+        return cls(point, scale, reach, rise, columns, searched, _tilt(sample, scores, best, scale), damping)
 
     @property
     def has_minimisers(self) -> Array:

@@ -33,6 +33,8 @@ class Limits:
     # if all took the same step, no split would gain, and LightGBM would not move.
     far: Array
     slope: Array
+    # Upwards, it reaches no further than this.
+    rise: Array
     # Within about `near` of a lopsided kink, a row on the gentle side gets this much more curvature.
     near: Array
     kink_below: Array
@@ -88,9 +90,9 @@ def _kernel(
     block: Any = np.uintp(512)
     for first in range(np.uintp(0), rows, block):
         for k in range(outputs):
-            beyond, far, slope, near = limits[k, 0], limits[k, 1], limits[k, 2], limits[k, 3]
-            kink_below, kink_above, flat = limits[k, 4], limits[k, 5], limits[k, 6]
-            g_factor, h_factor = limits[k, 7], limits[k, 8]
+            beyond, far, slope, rise = limits[k, 0], limits[k, 1], limits[k, 2], limits[k, 3]
+            near, kink_below, kink_above = limits[k, 4], limits[k, 5], limits[k, 6]
+            flat, g_factor, h_factor = limits[k, 7], limits[k, 8], limits[k, 9]
             for i in range(first, min(first + block, rows)):
                 source, target = i * outputs + k, i * row_step + k * output_step
                 g, h, weight = gradient[source], hessian[source], weights[i]
@@ -99,7 +101,7 @@ def _kernel(
                 from_kink = max(distance, near)
                 kink = (kink_above if g > 0 else kink_below) * (near / from_kink / from_kink)
                 aimed = max(h, size / (distance + beyond) + size * kink)
-                unaimed = max(abs(h), (size + min(size, usual)) / far)
+                unaimed = max(abs(h), (size + min(size, usual)) / far, -g / rise)
                 h = aimed if distance == distance else unaimed
                 safe_gradient[target] = g * g_factor
                 curvature[target] = (h if h != 0 else where_flat) * h_factor

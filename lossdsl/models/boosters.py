@@ -1,5 +1,6 @@
 """LightGBM and XGBoost behind one interface: grow a round of trees, score rows, and go to and from bytes."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -25,6 +26,14 @@ _RESERVED = {
     "set learning_rate": ("eta", "shrinkage_rate"),
     "set patience": ("early_stopping_round", "early_stopping", "n_iter_no_change"),
 }
+# Settings under which the engine must choose the leaves' values itself.
+_BINDING_LEAVES = (
+    "monotone_constraints",
+    "max_delta_step",
+    "linear_tree",
+    "num_parallel_tree",
+    "multi_strategy",
+)
 
 
 @dataclass(frozen=True)
@@ -49,8 +58,11 @@ class Booster(ABC):
 
     name: ClassVar[str]
     conventions: ClassVar[profile.Conventions]
+    learning_rate: float
     # Whether later rounds leave the earlier trees as they were, so that they can be cut off.
     only_adds: bool
+    # Whether a round adds one tree for each output, whose leaves may be set to any constants.
+    has_free_leaves: bool
 
     @abstractmethod
     def __init__(self, parts: Sequence[Part], growth: Growth) -> None:
@@ -61,6 +73,14 @@ class Booster(ABC):
 
     @abstractmethod
     def scores(self, part: int) -> Array: ...
+
+    @abstractmethod
+    def leaves(self, part: int) -> Array:
+        """(rows, outputs): the number of each row's leaf in the latest round."""
+
+    @abstractmethod
+    def set_leaves(self, values: Sequence[Mapping[int, float]]) -> None:
+        """For each output of the latest round, by their numbers. `dump` shows them, but `scores` doesn't."""
 
     @property
     @abstractmethod
@@ -117,8 +137,11 @@ class LightGBM(Booster):
         params |= {main_names.get(name, name): value for name, value in growth.params.items()}
         params |= {"objective": "none", "metric": "None", "num_class": growth.outputs}
         params |= {"learning_rate": growth.learning_rate}
+        self.learning_rate = growth.learning_rate
         self.only_adds = params.get("boosting") != "dart"
-        self._features = parts[0].features
+        is_bound = params.get("boosting") in ("rf", "random_forest") or _uses_any(params, _BINDING_LEAVES)
+        self.has_free_leaves = self.only_adds and not is_bound
+        self._features = [part.features for part in parts]
         self._sets: list[Any] = []
         for part in parts:
             label, reference = np.zeros(len(part.features), np.float32), next(iter(self._sets), None)
@@ -138,7 +161,7 @@ class LightGBM(Booster):
     def scores(self, part: int) -> Array:
         if not part and not self.only_adds:
             # Asked for its training scores, DART would already drop the next round's trees.
-            return self.predict(self._booster, self._features, None).reshape(len(self._features), -1)
+            return self.predict(self._booster, self._features[0], None).reshape(len(self._features[0]), -1)
         # A metric is the only public way to the scores that LightGBM keeps up to date.
         seen = []
 
@@ -148,6 +171,18 @@ class LightGBM(Booster):
 
         (self._booster.eval_valid if part else self._booster.eval_train)(metric)
         return seen[0]
+
+    def leaves(self, part: int) -> Array:
+        threads = self._booster.params["num_threads"]
+        leaves = self._booster.predict(
+            self._features[part], self.rounds - 1, 1, pred_leaf=True, num_threads=threads
+        )
+        return np.reshape(leaves, (len(leaves), -1))
+
+    def set_leaves(self, values: Sequence[Mapping[int, float]]) -> None:
+        for tree, by_leaf in enumerate(values, (self.rounds - 1) * len(values)):
+            for leaf, value in by_leaf.items():
+                self._booster.set_leaf_output(tree, leaf, value)
 
     @property
     def rounds(self) -> int:
@@ -201,7 +236,10 @@ class XGBoost(Booster):
         }
         params |= {main_names.get(name, name): value for name, value in growth.params.items()}
         params |= {"base_score": 0.0, "learning_rate": growth.learning_rate}
+        self.learning_rate = growth.learning_rate
         self.only_adds = params.get("booster", "gbtree") == "gbtree"
+        self.has_free_leaves = self.only_adds and not _uses_any(params, _BINDING_LEAVES)
+        self._set_leaves: list[Mapping[int, float]] = []
         self._sets = [
             xgboost.DMatrix(
                 part.features,
@@ -222,12 +260,28 @@ class XGBoost(Booster):
         scores: Array = self._booster.predict(self._sets[part], output_margin=True)
         return scores.reshape(len(scores), -1)
 
+    def leaves(self, part: int) -> Array:
+        leaves: Array = self._booster[self.rounds - 1].predict(self._sets[part], pred_leaf=True)
+        return leaves.reshape(len(leaves), -1).astype(int)
+
+    def set_leaves(self, values: Sequence[Mapping[int, float]]) -> None:
+        self._set_leaves += values
+
     @property
     def rounds(self) -> int:
         return int(self._booster.num_boosted_rounds())
 
     def dump(self, rounds: int) -> bytes:
-        return bytes((self._booster if rounds == self.rounds else self._booster[:rounds]).save_raw("ubj"))
+        booster = self._booster if rounds == self.rounds else self._booster[:rounds]
+        if self._set_leaves:
+            # Only a saved model can be edited. It keeps a leaf's value in place of a threshold.
+            model = json.loads(booster.save_raw("json"))
+            trees = model["learner"]["gradient_booster"]["model"]["trees"]
+            for tree, by_leaf in zip(trees, self._set_leaves, strict=False):
+                for leaf, value in by_leaf.items():
+                    tree["split_conditions"][leaf] = tree["base_weights"][leaf] = value
+            booster = self.parse(json.dumps(model).encode())
+        return bytes(booster.save_raw("ubj"))
 
     @classmethod
     def parse(cls, trees: bytes) -> Any:
@@ -244,6 +298,10 @@ class XGBoost(Booster):
     def _error(cls) -> type[Exception]:
         error: type[Exception] = cls.library().core.XGBoostError
         return error
+
+
+def _uses_any(params: Mapping[str, Any], names: Sequence[str]) -> bool:
+    return any(params.get(name) is not None for name in names)
 
 
 BOOSTERS: dict[str, type[Booster]] = {kind.name: kind for kind in (LightGBM, XGBoost)}

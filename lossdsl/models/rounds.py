@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lossdsl.analysis.label_values import needs_float64
 from lossdsl.boosting.batch import Batch
 from lossdsl.boosting.curvature import SafeDerivatives
+from lossdsl.boosting.kinks import Kinks
 from lossdsl.boosting.start import best_scores
 from lossdsl.data.table import Array, counted
 from lossdsl.errors import NumericError
@@ -21,6 +23,8 @@ from lossdsl.models.reporting import Progress, Reporter
 from lossdsl.models.rows import WEIGHT, Rows
 
 _PREFIXES = ("", "val_")
+# Setting leaves sorts the rows in every round. With more rows than this, the safe curvature does as well.
+_MOST_ROWS_TO_SORT = 200_000
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,68 @@ def naming_rows(when: str, rows: Rows) -> Iterator[None]:
         raise NumericError(f"{message} {advice}", row, error.expression) from None
 
 
+class _ByCurvature:
+    """The engine sizes each leaf, as -sum(g)/sum(h)."""
+
+    def __init__(
+        self, booster: Booster, derivatives: Derivatives, start: Array, unit: Array, dtype: DTypeLike
+    ):
+        self._booster, self._derivatives, self._dtype = booster, derivatives, dtype
+        self.start, self.unit = start, unit
+
+    def grow(self) -> None:
+        self._booster.grow(lambda raw: self._derivatives(self._from_raw(raw)))
+
+    def scores(self, part: int) -> Array:
+        return self._from_raw(self._booster.scores(part))
+
+    def _from_raw(self, raw: Array) -> Array:
+        scores: Array = np.multiply(raw, self.unit.astype(self._dtype), dtype=self._dtype, order="C")
+        scores += self.start.astype(self._dtype)
+        return scores
+
+
+class _ByLineSearch:
+    """The engine only finds the splits. Each leaf is then set to its rows' best step."""
+
+    def __init__(self, booster: Booster, kinks: Kinks, batches: Sequence[Batch], dtype: DTypeLike):
+        self._booster, self._kinks, self._dtype = booster, kinks, dtype
+        self.start = kinks.best_constant()
+        self.unit = np.ones(len(self.start))
+        self._scores = [batch.everywhere(self.start) for batch in batches]
+
+    def grow(self) -> None:
+        booster, before = self._booster, self._booster.rounds
+        booster.grow(lambda _: self._kinks.derivatives(self._scores[0]))
+        if booster.rounds == before:
+            return
+        leaves = [booster.leaves(part) for part in range(len(self._scores))]
+        steps = self._kinks.best_steps(self._scores[0], leaves[0])
+        values = [{leaf: booster.learning_rate * step for leaf, step in one.items()} for one in steps]
+        booster.set_leaves(values)
+        for k, by_leaf in enumerate(values):
+            table = np.bincount(list(by_leaf), list(by_leaf.values()))
+            for scores, own in zip(self._scores, leaves, strict=True):
+                scores[:, k] += table[own[:, k]]
+
+    def scores(self, part: int) -> Array:
+        return self._scores[part].astype(self._dtype)
+
+
+def _growing(
+    booster: Booster, batches: Sequence[Batch], dtype: DTypeLike, exact: bool
+) -> _ByCurvature | _ByLineSearch:
+    training = batches[0]
+    start = best_scores(training)
+    if exact:
+        return _ByCurvature(booster, training.astype(dtype).derivatives, start, np.ones(len(start)), dtype)
+    safe = SafeDerivatives(training, booster.conventions, dtype, picks_unit=True)
+    can_search = booster.has_free_leaves and training.height <= _MOST_ROWS_TO_SORT
+    if can_search and (kinks := Kinks.of(training, safe.profile, booster.conventions)):
+        return _ByLineSearch(booster, kinks, batches, dtype)
+    return _ByCurvature(booster, safe, start, safe.unit, dtype)
+
+
 class Rounds:
     """`parts` holds the training rows, and then any validation rows."""
 
@@ -62,15 +128,10 @@ class Rounds:
         self._booster, self._recipe, self._parts = booster, recipe, parts
         batches = [batch_of(recipe, rows) for rows in parts]
         label = batches[0].label
-        self._dtype = np.float64 if exact or (label is not None and needs_float64(label)) else np.float32
-        self._batches = [batch.astype(self._dtype) for batch in batches]
-        self._derivatives: Derivatives = self._batches[0].derivatives
-        self._unit = np.ones(recipe.task.outputs)
+        dtype = np.float64 if exact or (label is not None and needs_float64(label)) else np.float32
+        self._batches = [batch.astype(dtype) for batch in batches]
         with naming_rows("At the start", parts[0]):
-            self._start = best_scores(batches[0])
-            if not exact:
-                safe = SafeDerivatives(batches[0], booster.conventions, self._dtype, picks_unit=True)
-                self._derivatives, self._unit = safe, safe.unit
+            self._growing = _growing(booster, batches, dtype, exact)
 
     def run(self, rounds: int, patience: int | None, reporter: Reporter) -> tuple[Forest, Outcome]:
         """With validation rows, the forest ends at the round that was best on them."""
@@ -84,7 +145,7 @@ class Rounds:
         try:
             for done in range(1, rounds + 1):
                 with naming_rows(f"In round {done}", self._parts[0]):
-                    booster.grow(lambda raw: self._derivatives(self._scores(raw)))
+                    self._growing.grow()
                 figures = self._figures(done)
                 for name, value in figures.items():
                     history[name].append(value)
@@ -99,20 +160,16 @@ class Rounds:
         keeping = f", keeping the trees up to round {best}" if stops and best else ""
         reporter.note(f"{ending} after {counted(len(history['loss']), 'round')}{keeping}.")
         kept = kept if booster.only_adds else booster.rounds
-        forest = Forest(booster.name, kept, booster.dump(kept) if kept else b"", self._start, self._unit)
+        trees = booster.dump(kept) if kept else b""
+        forest = Forest(booster.name, kept, trees, self._growing.start, self._growing.unit)
         return forest, Outcome(dict(history), best if stops and best else None, ending == "Interrupted")
-
-    def _scores(self, raw: Array) -> Array:
-        scores: Array = np.multiply(raw, self._unit.astype(self._dtype), dtype=self._dtype, order="C")
-        scores += self._start.astype(self._dtype)
-        return scores
 
     def _figures(self, done: int) -> dict[str, float]:
         task, metrics, figures = self._recipe.task, self._recipe.metrics, {}
         for part, (prefix, rows, batch) in enumerate(
             zip(_PREFIXES, self._parts, self._batches, strict=False)
         ):
-            scores = self._scores(self._booster.scores(part))
+            scores = self._growing.scores(part)
             with naming_rows(f"{'In the validation after' if part else 'After'} round {done}", rows):
                 figures[prefix + "loss"] = batch.mean_loss(scores)
             if metrics.entries:

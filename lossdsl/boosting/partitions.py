@@ -1,0 +1,62 @@
+"""Predictions for a Dask collection, made lazily on each of its partitions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lossdsl.analysis.probe import Array
+from lossdsl.errors import InputError
+from lossdsl.extras import require
+
+# From features and their start to pred.
+Predict = Callable[[Any, Any], Array]
+
+
+def is_partitioned(data: Any) -> bool:
+    return hasattr(data, "__dask_graph__")
+
+
+def predict_by_partition(predict: Predict, X: Any, start: Any) -> Any:
+    """A Dask array. A start that differs by row must be partitioned as X is."""
+    dask, arrays = require("dask", "dask"), require("dask.array", "dask")
+    parts = _partitions(X)
+    by_row = is_partitioned(start)
+    starts = _partitions(start) if by_row else [start] * len(parts)
+    if len(starts) != len(parts):
+        raise InputError(f"start has {len(starts)} partitions and X has {len(parts)}. Partition them alike.")
+    pairs = list(zip(parts, starts, strict=True))
+    examples = (dask.delayed(_no_rows_of_pred)(predict, *pair, by_row).compute() for pair in pairs)
+    like = next((example for example in examples if example is not None), None)
+    if like is None:
+        raise InputError("X has no rows.")
+    if not by_row and np.size(start) not in (1, np.prod(like.shape[1:])):
+        raise InputError("A start for each row of a Dask collection must be one too, partitioned as X is.")
+    heights = X.chunks[0] if hasattr(X, "chunks") else [np.nan] * len(parts)
+    blocks = [
+        arrays.from_delayed(
+            dask.delayed(_predict_part)(predict, *pair, by_row, like), (height, *like.shape[1:]), meta=like
+        )
+        for pair, height in zip(pairs, heights, strict=True)
+    ]
+    return arrays.concatenate(blocks, allow_unknown_chunksizes=True)
+
+
+def _partitions(data: Any) -> list[Any]:
+    if not hasattr(data, "chunks"):
+        return list(data.to_delayed())
+    return list((data.rechunk({1: -1}) if data.ndim > 1 else data).to_delayed().ravel())
+
+
+def _no_rows_of_pred(predict: Predict, part: Any, start: Any, by_row: bool) -> Array | None:
+    """It shows the width and the type. A booster can't be asked with no rows."""
+    return predict(part[:1], np.asarray(start)[:1] if by_row else None)[:0] if part.shape[0] else None
+
+
+def _predict_part(predict: Predict, part: Any, start: Any, by_row: bool, like: Array) -> Array:
+    if by_row and len(start) != part.shape[0]:
+        raise InputError(
+            f"A partition of start has {len(start):,} rows and that of X has {part.shape[0]:,}. "
+            "Partition them alike."
+        )
+    return predict(part, start).astype(like.dtype, copy=False) if part.shape[0] else like
