@@ -45,6 +45,11 @@ class Dataset:
     def targets(self) -> Targets | None:
         return None if self.labels is None else Targets.of(self.labels, ())
 
+    @property
+    def has_text(self) -> bool:
+        tables = [table for table in (self.rows.table, self.labels) if table is not None]
+        return any(not isinstance(column, np.ndarray) for table in tables for column in table.columns)
+
     def constants(self, grid: Grid) -> dict[str, list[Any]]:
         """The grid's values as a model takes them: floats, or one row with a value for each output."""
         return {name: [self._constant(name, value) for value in values] for name, values in grid.items()}

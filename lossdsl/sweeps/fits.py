@@ -1,14 +1,16 @@
 """The unit of work: train one candidate without one fold, and score it on that fold."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from lossdsl.data import Table
 from lossdsl.data.table import Array
 from lossdsl.errors import LossError
+from lossdsl.models import MLP, Boosted
 from lossdsl.sweeps.candidates import Candidate
 from lossdsl.sweeps.dataset import Dataset
 from lossdsl.sweeps.yardstick import Yardstick
@@ -21,9 +23,6 @@ class Fit(NamedTuple):
     trial: int
     fold: int
     candidate: Candidate
-
-
-Record: TypeAlias = Callable[[Fit, Outcome], None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,15 +45,26 @@ class Study:
             return f"{type(error).__name__}: {error}"
         return score if math.isfinite(score) else f"The metric is {score}."
 
-    def _score(self, candidate: Candidate, fold: int) -> float:
-        data, held_out = self.data, self.folds == fold
-        model = candidate.model(seed=self.seed, positive=data.positive, threads=1)
-        # Training leaves out rows of weight 0. So no table is copied, and each fold has all the classes.
-        model.fit(
-            data.rows.table, data.labels, data.weights_without(held_out), inputs=data.inputs_for(candidate)
-        )
+    def trained(
+        self,
+        candidate: Candidate,
+        threads: int | None,
+        X: Table,
+        y: Any,
+        weights: Any,
+        inputs: dict[str, Any],
+    ) -> MLP | Boosted:
+        model = candidate.model(seed=self.seed, positive=self.data.positive, threads=threads)
+        model.fit(X, y, weights, inputs=inputs)
         if model.interrupted_:
             raise KeyboardInterrupt
+        return model
+
+    def _score(self, candidate: Candidate, fold: int) -> float:
+        data, held_out = self.data, self.folds == fold
+        # Training leaves out rows of weight 0. So no table is copied, and each fold has all the classes.
+        weights = data.weights_without(held_out)
+        model = self.trained(candidate, 1, data.rows.table, data.labels, weights, data.inputs_for(candidate))
         rows = self.yardstick.rows
         rows = rows.take(np.flatnonzero(held_out if rows.index is None else held_out[rows.index]))
         pred = model.predict(data.rows.table.take(held_out))
@@ -62,3 +72,14 @@ class Study:
             return self.yardstick.score(model.task_, pred, rows)
         except LossError as error:
             raise LossError(f"In the metric, on the fold's own rows: {error}") from None
+
+
+@dataclass(frozen=True)
+class Work:
+    """`near_the_end` is something useful for the calling thread to do while others finish the last fits."""
+
+    study: Study
+    fits: Sequence[Fit]
+    record: Callable[[Fit, Outcome], None]
+    tell: Callable[[str], None]
+    near_the_end: Callable[[], None] | None

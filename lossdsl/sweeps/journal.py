@@ -42,7 +42,7 @@ class Journal:
     """One file for a study, with a line of JSON for each fit. Lines are only ever appended, each at once."""
 
     def __init__(self, folder: Path, study: str, fresh: bool) -> None:
-        path = folder / f"{study}{_SUFFIX}"
+        self.folder, path = folder, folder / f"{study}{_SUFFIX}"
         try:
             path.touch(0o600)  # Also marks it as used, since the oldest files are dropped first.
             self._file = path.open("a+b", buffering=0)

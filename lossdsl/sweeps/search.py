@@ -1,28 +1,28 @@
 """The steps of a sweep, from its arguments to the ranking and the best model."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
-from lossdsl.data import Table, as_table
+from lossdsl.data import as_table
 from lossdsl.data.table import counted
 from lossdsl.errors import InputError, LossError
 from lossdsl.loss import Loss
-from lossdsl.models import MLP, Boosted, Reporter
+from lossdsl.models import Reporter
 from lossdsl.models.reporting import reporter_for
-from lossdsl.models.rows import WEIGHT
 from lossdsl.models.settings import Checks
-from lossdsl.sweeps.candidates import Candidate, as_grid, candidates_of, check_settings, named_losses
+from lossdsl.sweeps.candidates import as_grid, candidates_of, check_settings, named_losses
 from lossdsl.sweeps.dataset import Dataset, check_inputs
 from lossdsl.sweeps.digests import code_digest, digest
-from lossdsl.sweeps.fits import Study
+from lossdsl.sweeps.fits import Study, Work
 from lossdsl.sweeps.journal import Checkpoint, Journal, checkpoint_folder
+from lossdsl.sweeps.refit import Refit
 from lossdsl.sweeps.results import Sweep
 from lossdsl.sweeps.screening import all_failed, screen
 from lossdsl.sweeps.tally import Tally
-from lossdsl.sweeps.workers.dispatch import runner_for
+from lossdsl.sweeps.workers.dispatch import check_executor, run
 from lossdsl.sweeps.yardstick import formula_of
 
 
@@ -58,7 +58,8 @@ def sweep(
     check.whole("workers", 1, None)
     if isinstance(X, Mapping):
         raise InputError("A sweep takes one array or data frame as X, not a dict.")
-    reporter, run = reporter_for(verbose), runner_for(executor, workers)
+    check_executor(executor)
+    reporter = reporter_for(verbose)
     table, named, inputs = as_table(X), named_losses(losses), dict(inputs or {})
     grid, settings, formula = as_grid(grid), as_grid(settings), formula_of(metric)
     check_inputs([loss for _, loss in named], formula, grid, inputs, table)
@@ -71,42 +72,54 @@ def sweep(
     data = replace(data, rows=replace(data.rows, constants={**data.rows.constants, **for_metric}))
     candidates = candidates_of(named, grid, settings)
     study, refused, doubts = screen(data, candidates, metric, maximize, folds, seed, reporter.note)
+    final = Refit(study, table, y, sample_weight, inputs) if refit else None
 
-    with ExitStack() as scope:
-        folder, journal = checkpoint_folder(checkpoint, reporter.note), None
-        if folder is not None:
-            journal = scope.enter_context(closing(Journal(folder, _study_digest(study), fresh)))
+    with _journal_of(study, checkpoint, fresh, reporter) as journal:
         tally = Tally(candidates, folds, refused, doubts, journal, reporter)
         reporter.note(f"Scoring {counted(len(candidates) - len(refused), 'trial')} on {folds} folds.")
-        if tally.reused:
-            reporter.note(f"Reused {tally.reused:,} of {counted(tally.total, 'fit')}, kept in {folder}.")
-        interrupted = False
-        try:
-            if fits := tally.left():
-                run(study, fits, tally.record, reporter.note)
-        except KeyboardInterrupt:
-            interrupted = True
-        ranking = tally.ranking(study.yardstick.maximize)
+        if journal and tally.reused:
+            reporter.note(
+                f"Reused {tally.reused:,} of {counted(tally.total, 'fit')}, kept in {journal.folder}."
+            )
+        return _carry_out(study, tally, final, executor, workers, reporter)
 
-    metric = study.yardstick.metric
-    name = metric if isinstance(metric, str) else metric.formula
-    trials = [trial for trial, _ in ranking]
-    result = Sweep(trials, name, study.yardstick.maximize, study.folds, tally.reused, interrupted)
-    if interrupted:
-        return result
-    trial, best = ranking[0]
-    if trial.error:
-        raise all_failed(best, trial.error)
-    if not refit:
-        return result
+
+def _carry_out(
+    study: Study, tally: Tally, final: Refit | None, executor: Any, workers: int | None, reporter: Reporter
+) -> Sweep:
+    yardstick, model, interrupted = study.yardstick, None, False
+
+    def train_the_leader() -> None:
+        with suppress(LossError):  # If it does win, the error comes again.
+            if final and (leader := tally.leader(yardstick.maximize)):
+                final.model(leader, threads=1)
+
     try:
-        model = _refit(best, study, table, y, sample_weight, inputs, workers)
+        if fits := tally.left():
+            run(
+                Work(study, fits, tally.record, reporter.note, train_the_leader if final else None),
+                executor,
+                workers,
+            )
+        trial, best = tally.ranking(yardstick.maximize)[0]
+        if trial.error:
+            raise all_failed(best, trial.error)
+        try:
+            model = final.model(best, workers) if final else None
+        except LossError as error:
+            reporter.note(f"The best trial failed when it was trained on all rows: {error}")
     except KeyboardInterrupt:
-        return replace(result, interrupted=True)
-    except LossError as error:
-        reporter.note(f"The best trial failed when it was trained on all rows: {error}")
-        return result
-    return replace(result, interrupted=True) if model.interrupted_ else replace(result, model=model)
+        interrupted = True
+    trials = [trial for trial, _ in tally.ranking(yardstick.maximize)]
+    name = yardstick.metric if isinstance(yardstick.metric, str) else yardstick.metric.formula
+    return Sweep(trials, name, yardstick.maximize, study.folds, tally.reused, interrupted, model)
+
+
+def _journal_of(
+    study: Study, checkpoint: Checkpoint, fresh: bool, reporter: Reporter
+) -> AbstractContextManager[Journal | None]:
+    folder = checkpoint_folder(checkpoint, reporter.note)
+    return nullcontext() if folder is None else closing(Journal(folder, _study_digest(study), fresh))
 
 
 def _study_digest(study: Study) -> str:
@@ -114,27 +127,3 @@ def _study_digest(study: Study) -> str:
     given = data.rows.table, data.rows.columns, data.rows.constants, data.labels, data.positive
     scoring = yardstick.metric, yardstick.view, yardstick.rows.columns.get("label")
     return digest(code_digest(), given, scoring, study.folds, study.seed)
-
-
-def _refit(
-    best: Candidate,
-    study: Study,
-    table: Table,
-    y: Any,
-    sample_weight: Any,
-    inputs: Mapping[str, Any],
-    workers: int | None,
-) -> MLP | Boosted:
-    """From the arguments as they were given, so that the model knows which columns its inputs come from."""
-    bound = study.data.rows.bound
-    needed = {*table.wanted, *(bound[name] for name in bound if name in (WEIGHT, *best.loss.inputs))}
-    labels = study.data.labels
-    unused = set(bound.values()) - needed - set(labels.names if labels is not None else ())
-    own = {name: value for name, value in inputs.items() if name in best.loss.inputs} | best.inputs
-    # A network is the same with any number of threads, but trees need not be.
-    model = best.model(
-        seed=study.seed, positive=study.data.positive, threads=workers if best.kind == "mlp" else 1
-    )
-    model.fit(table.drop(unused), y, sample_weight, inputs=own)
-    model.verbose, model.threads = False, None
-    return model

@@ -1,5 +1,6 @@
 """Which fits are left, what the finished ones scored, and the ranking that follows."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from threading import Lock
 
@@ -67,6 +68,20 @@ class Tally:
         finished = [(trial, candidate) for trial, candidate in trials if trial is not None]
         sign = -1 if maximize else 1
         return sorted(finished, key=lambda pair: (pair[0].score is None, sign * (pair[0].score or 0)))
+
+    def leader(self, maximize: bool) -> Candidate | None:
+        """The likeliest winner: a trial that isn't finished is judged on the folds that it has."""
+        scores: dict[int, dict[int, float]] = defaultdict(dict)
+        with self._lock:
+            for (trial, fold), outcome in sorted(self._outcomes.items()):
+                if trial not in self._failed and not isinstance(outcome, str):
+                    scores[trial][fold] = -outcome if maximize else outcome
+        best = None
+        for trial in sorted(scores, key=lambda trial: -len(scores[trial])):
+            own = scores[trial]
+            if best is None or sum(own[fold] - scores[best].get(fold, own[fold]) for fold in own) < 0:
+                best = trial
+        return None if best is None else self._candidates[best]
 
     def _trial(self, index: int) -> Trial | None:
         outcomes = [self._outcomes.get((index, fold)) for fold in self._folds]

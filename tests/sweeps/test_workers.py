@@ -15,6 +15,7 @@ from sweeps.spies import Fatal, Traced
 from lossdsl import MLP
 from lossdsl.cluster import local_cluster
 from lossdsl.data import as_table
+from lossdsl.sweeps.tally import Tally
 from lossdsl.sweeps.workers import kept
 
 LOSSES = ["huber", "mae", "-pred"]
@@ -91,6 +92,26 @@ def test_a_process_pool_gets_the_data_once_and_frees_it(compare, log):
         arrived = log.processes("arrived")
         assert len(set(arrived)) == len(arrived) == 2
         assert eventually(lambda: log.processes("freed") == arrived)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="forks")
+def test_a_forking_pool_is_kept_from_text(compare):
+    executor = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+    with executor, pytest.warns(UserWarning, match="forks"):
+        compare(executor=executor)
+
+
+@pytest.mark.parametrize("guess", [0, 1])
+def test_the_leader_is_trained_early_and_replaced_if_it_loses(sweep, table, monkeypatch, guess):
+    def leader(tally, maximize):
+        guesses.append(true_leader(tally, maximize).name)
+        return tally._candidates[guess]
+
+    guesses, true_leader, losses = [], Tally.leader, ["(pred - label - 5)^2", "mse"]
+    monkeypatch.setattr(Tally, "leader", leader)
+    model = sweep(losses, table.X, table.y, workers=2, refit=True).model
+    expected = MLP("mse", hidden=(8,), epochs=15).fit(table.X, table.y)
+    assert guesses == ["mse"] and np.array_equal(model.predict(table.X), expected.predict(table.X))
 
 
 def test_a_worker_on_another_machine_asks_for_the_data(compare, monkeypatch):

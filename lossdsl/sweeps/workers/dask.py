@@ -12,34 +12,32 @@ from typing import Any
 from lossdsl.cluster import DASK
 from lossdsl.errors import InputError
 from lossdsl.extras import require
-from lossdsl.sweeps.fits import Fit, Outcome, Record, Study
+from lossdsl.sweeps.fits import Fit, Outcome, Study, Work
 from lossdsl.sweeps.workers.local import DIED
 
 # Dask spreads more tasks than this by itself, but leaves fewer on the worker that has their data.
 _FEW_FITS_A_THREAD = 2
 
 
-def run_on_dask(
-    client: Any, study: Study, fits: Sequence[Fit], record: Record, tell: Callable[[str], None]
-) -> None:
-    _check_workers(client, tell)
+def run_on_dask(work: Work, client: Any) -> None:
+    _check_workers(client, work.tell)
     with warnings.catch_warnings():
         # Scattered data is lost with its workers. A task stays with the scheduler, which can run it again.
         warnings.filterwarnings("ignore", "Sending large graph")
-        shared = client.submit(pickle.loads, pickle.dumps(study), key=f"study-{uuid.uuid4().hex}")
+        shared = client.submit(pickle.loads, pickle.dumps(work.study), key=f"study-{uuid.uuid4().hex}")
     try:
         suspects, fatal_trials = [], set()
-        for fit, outcome in _outcomes(client, shared, fits):
+        for fit, outcome in _outcomes(client, shared, work.fits):
             if outcome == DIED:
                 suspects.append(fit)
             else:
-                record(fit, outcome)
+                work.record(fit, outcome)
         # Dask also blames the fits that only waited in a worker that died, so each gets a try alone.
         for fit in suspects:
             outcome = DIED if fit.trial in fatal_trials else next(_outcomes(client, shared, [fit]))[1]
             if outcome == DIED:
                 fatal_trials.add(fit.trial)
-            record(fit, outcome)
+            work.record(fit, outcome)
     finally:
         if client.status == "running":
             client.cancel([shared])  # And with it every fit.

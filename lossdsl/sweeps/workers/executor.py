@@ -2,14 +2,15 @@
 
 import pickle
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from lossdsl.sweeps.fits import Fit, Record, Study
+from lossdsl.sweeps.fits import Fit, Study, Work
 from lossdsl.sweeps.workers.kept import run_from_file
 from lossdsl.sweeps.workers.local import run_locally
 from lossdsl.sweeps.workers.processes import Processes, usable_cores
@@ -18,18 +19,16 @@ from lossdsl.sweeps.workers.processes import Processes, usable_cores
 Submit = Callable[[Fit, bool], Future[Any]]
 
 
-def run_on_executor(
-    executor: Executor,
-    workers: int | None,
-    study: Study,
-    fits: Sequence[Fit],
-    record: Record,
-    tell: Callable[[str], None],
-) -> None:
+def worker_count(executor: Executor) -> int:
+    """The standard executors tell, though not in public."""
+    return getattr(executor, "_max_workers", None) or usable_cores()
+
+
+def run_on_executor(work: Work, executor: Executor, workers: int | None) -> None:
     # With one fit for each worker, a study that was asked for goes to the only idle one: the one that asked.
-    most = workers or getattr(executor, "_max_workers", None) or usable_cores()
-    waiting, running = deque((fit, False) for fit in fits), dict[Future[Any], Fit]()
-    with _submitter(executor, study) as submit:
+    most = workers or worker_count(executor)
+    waiting, running = deque((fit, False) for fit in work.fits), dict[Future[Any], Fit]()
+    with _submitter(executor, work.study) as submit:
         try:
             while waiting or running:
                 while waiting and len(running) < most:
@@ -40,14 +39,15 @@ def run_on_executor(
                     if outcome is None:
                         waiting.appendleft((running.pop(future), True))
                     else:
-                        record(running.pop(future), outcome)
+                        work.record(running.pop(future), outcome)
             return
         except BrokenExecutor:
-            tell("A worker of the executor died, which broke it. The other fits run on this machine's cores.")
+            work.tell("A worker of the executor died, which broke it. The rest runs on this machine.")
         finally:
             for future in running:
                 future.cancel()
-    run_locally(Processes(workers), study, [fit for fit, _ in waiting], record, tell, list(running.values()))
+    rest = replace(work, fits=[fit for fit, _ in waiting])
+    run_locally(rest, Processes(workers), suspects=list(running.values()))
 
 
 @contextmanager

@@ -6,10 +6,10 @@ The calling thread trains too. It starts at once, and other processes join when 
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from threading import Condition, Thread
 
-from lossdsl.sweeps.fits import Fit, Outcome, Record, Study
+from lossdsl.sweeps.fits import Fit, Outcome, Work
 from lossdsl.sweeps.workers import kept
 from lossdsl.sweeps.workers.processes import Process, Processes
 
@@ -20,7 +20,7 @@ _NAME = "study"
 class _Line:
     """The fits that wait, and a count of those that aren't recorded yet."""
 
-    def __init__(self, fits: Sequence[Fit], taken: int, record: Record) -> None:
+    def __init__(self, fits: Sequence[Fit], taken: int, record: Callable[[Fit, Outcome], None]) -> None:
         self._waiting, self._unfinished, self._record = deque(fits), len(fits) + taken, record
         self._changed = Condition()
         self.error: BaseException | None = None
@@ -53,62 +53,60 @@ class _Line:
                 self._changed.notify()
 
 
-def run_locally(
-    processes: Processes,
-    study: Study,
-    fits: Sequence[Fit],
-    record: Record,
-    tell: Callable[[str], None],
-    suspects: Sequence[Fit] = (),
-) -> None:
+def run_locally(work: Work, processes: Processes, suspects: Sequence[Fit] = ()) -> None:
     """`suspects` are further fits, which may have killed a worker, and so are kept from this process."""
-    line = _Line(fits, len(suspects), record)
+    line = _Line(work.fits, len(suspects), work.record)
     with closing(processes):
         try:
-            others = processes.start(len(fits), at_least=min(1, len(suspects)))
+            others = processes.start(len(work.fits), at_least=min(1, len(suspects)))
             for place, process in enumerate(others):
                 held = deque(suspects[place :: len(others)])
-                Thread(
-                    target=_feed, args=(process, study, line, held, len(others), tell), daemon=True
-                ).start()
+                Thread(target=_feed, args=(process, work, line, held, len(others)), daemon=True).start()
+            if others and work.near_the_end:
+                while fit := line.take(leaving=len(others)):
+                    line.finish(fit, work.study.run(fit))
+                work.near_the_end()
             while fit := line.take(wait=True):
-                line.finish(fit, study.run(fit))
+                line.finish(fit, work.study.run(fit))
         finally:
             line.end()
     if line.error:
         raise line.error
 
 
-def _feed(
-    process: Process, study: Study, line: _Line, held: deque[Fit], others: int, tell: Callable[[str], None]
-) -> None:
+def _feed(process: Process, work: Work, line: _Line, held: deque[Fit], others: int) -> None:
+    try:
+        _feed_and_replace(process, work, line, held, others)
+    except BaseException as error:  # The calling thread would wait for ever.
+        line.end(error)
+
+
+def _feed_and_replace(process: Process, work: Work, line: _Line, held: deque[Fit], others: int) -> None:
     """A fit whose process dies gets one more try, in a new process."""
-    suspect = None
+    suspect, could_start = None, True
     while not line.is_over:
         try:
-            process.submit(kept.keep, _NAME, study).result()
+            process.submit(kept.keep, _NAME, work.study).result()
         except Exception as error:
-            if not line.is_over:
-                tell(
-                    f"A worker process could not start ({type(error).__name__}), so the others do its share."
+            if not could_start:
+                work.tell(
+                    f"A worker process can't start ({type(error).__name__}), so the others do its share."
                 )
-            line.put_back(held)
-            return
-        try:
-            try:
-                _keep_busy(process, line, held, others)
+                line.put_back(held)
                 return
-            except BrokenExecutor:
-                if line.is_over:
-                    return
-                tell("A worker process died. A new one takes over.")
-                if held[0] is suspect:
-                    line.finish(held.popleft(), DIED)
-                else:
-                    suspect = held[0]
-                process.stop(for_good=False)
-        except BaseException as error:  # The calling thread would wait for ever.
-            line.end(error)
+            could_start = False
+        else:
+            could_start = True
+            with suppress(BrokenExecutor):
+                _keep_busy(process, line, held, others)
+            if not held or line.is_over:
+                return
+            work.tell("A worker process died. A new one takes over.")
+            if held[0] is suspect:
+                line.finish(held.popleft(), DIED)
+            else:
+                suspect = held[0]
+        process.stop(for_good=False)
 
 
 def _keep_busy(process: Process, line: _Line, held: deque[Fit], others: int) -> None:

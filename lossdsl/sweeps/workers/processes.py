@@ -112,4 +112,5 @@ def _exit_with(parent: int) -> None:
 
 def _load_modules() -> None:
     import_module("lossdsl.sweeps.workers.kept")
+    import_module("lossdsl.loss").compile("pred")  # Builds the parser.
     gc.freeze()
