@@ -22,3 +22,17 @@ def cluster(_session_cluster):
     _session_cluster.wait_for_workers(2, timeout=60)
     with _session_cluster.as_current():
         yield _session_cluster
+
+
+@pytest.fixture
+def small_parts(monkeypatch):
+    """Makes a few thousand rows take as many pieces, loads and hands as a large table does."""
+    for name, value in {
+        "data.row_groups._MOST_FRAME_ROWS": 700,
+        "data.row_groups._RUN_BYTES": 40_000,
+        "models.partitioned.spool._MOST_LOAD_ROWS": 2048,
+        "models.partitioned.survey._MOST_SAMPLED": 500,
+        "models.partitioned.survey._FEWEST_SAMPLED": 500,
+        "models.partitioned.survey._MOST_SAMPLES_APART": 3,
+    }.items():
+        monkeypatch.setattr(f"lossdsl.{name}", value)

@@ -26,6 +26,7 @@ class RowGroups:
 
     path: Path
     title: str
+    file_bytes: int
     groups: range
     height: int
     start: int
@@ -37,18 +38,16 @@ class RowGroups:
     def frames(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
         stored = [name for name in names if name not in self.partition]
         schema = pa.schema([self.schema.field(name) for name in names])
-        height = 0
         with _reading(self.title), _opened(self.path) as file:
+            if self.path.stat().st_size != self.file_bytes:
+                raise InputError(f"{self.title} has changed while it was being read.")
             for batch in self._batches(file, stored):
-                height += len(batch)
                 for name in self.partition.keys() & set(names):
                     batch = batch.append_column(
                         name, pa.repeat(pa.scalar(self.partition[name], "string"), len(batch))
                     )
                 batch = batch.select(names)
                 yield pl.DataFrame(batch if batch.schema == schema else batch.cast(schema, safe=False))
-        if height != self.height:
-            raise InputError(f"{self.title} has changed while it was being read.")
 
     def _batches(self, file: Any, names: list[str]) -> Iterator[Any]:
         groups = [file.metadata.row_group(index) for index in self.groups]
@@ -70,7 +69,7 @@ class RowGroups:
 def runs_of(path: Path, title: str, partition: dict[str, str | None], start: int) -> list[RowGroups]:
     """The file's rows, cut between row groups into runs of a size to give one worker."""
     with _reading(title), _opened(path) as file:
-        schema, metadata = file.schema_arrow.remove_metadata(), file.metadata
+        schema, metadata, file_bytes = file.schema_arrow.remove_metadata(), file.metadata, path.stat().st_size
     partition = {name: value for name, value in partition.items() if name not in schema.names}
     schema = pa.schema([*schema, *(pa.field(name, pa.string()) for name in partition)])
     runs: list[RowGroups] = []
@@ -82,7 +81,17 @@ def runs_of(path: Path, title: str, partition: dict[str, str | None], start: int
         if height and (size >= _RUN_BYTES or index == metadata.num_row_groups - 1):
             groups = range(first, index + 1)
             runs.append(
-                RowGroups(path, title, groups, height, start + rows_before, rows_before, schema, partition)
+                RowGroups(
+                    path,
+                    title,
+                    file_bytes,
+                    groups,
+                    height,
+                    start + rows_before,
+                    rows_before,
+                    schema,
+                    partition,
+                )
             )
             first, rows_before, height, size = index + 1, rows_before + height, 0, 0
     return runs

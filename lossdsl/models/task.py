@@ -270,8 +270,10 @@ def _with_meaning(task: Task, targets: Targets, y: Table, rows: Rows, probe: Pro
         scores = not as_probability and (probe.loss.indexes_by_label or _takes_scores(probe))
         return replace(task, kind="multiclass", classes=classes, gives_scores=scores)
     regression = replace(task, estimates=labels.estimating_outputs(probe))
-    low = lower_of_two(probe.label)
-    if low is None or probe.label.shape[1] != task.outputs or lower_of_two(rows.label) != low:
+    declared = np.array([[-1.0]]) if wishes.classes and set(wishes.classes) == {-1, 1} else None
+    low = lower_of_two(probe.label if declared is None else declared)
+    is_mixed = declared is None and lower_of_two(rows.label) != low
+    if low is None or probe.label.shape[1] != task.outputs or is_mixed:
         return regression
     scores = task.link == "identity" and labels.takes_class_scores(probe, low)
     if task.outputs == 1:

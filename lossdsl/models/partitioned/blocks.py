@@ -1,7 +1,7 @@
 """Rows encoded once, as a few arrays that can be stored, dealt out, trained on and scored."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -14,7 +14,7 @@ from lossdsl.data.table import Array
 from lossdsl.models import engine
 from lossdsl.models.faults import check_domain
 from lossdsl.models.limits import Limits
-from lossdsl.models.partitioned.pieces import LABEL, Arguments, Piece
+from lossdsl.models.partitioned.pieces import LABEL, Arguments, Piece, numbers_of, placed_rows
 from lossdsl.models.partitioned.scoring import Scorer, Tally
 from lossdsl.models.partitioned.survey import Split
 from lossdsl.models.problems import Bound
@@ -171,8 +171,7 @@ class Coder:
         with np.errstate(over="ignore"):
             block = {name: np.ascontiguousarray(column, self.dtype) for name, column in columns.items()}
         block[_DENSE], block[_CODES] = self._packing.pack(rows.table, rows.index, self.dtype, notes)
-        positions = np.arange(len(rows)) if rows.index is None else rows.index
-        block[_NUMBERS] = np.asarray(rows.table.select([]).take(positions).row_numbers)
+        block[_NUMBERS] = numbers_of(rows)
         return block
 
     def _spread(self, dense: Limits) -> Limits:
@@ -188,6 +187,7 @@ class Coder:
         columns = {name: array for name, array in block.items() if name not in (_DENSE, _CODES, _NUMBERS)}
         if self.recipe.task.targets and LABEL in columns:
             columns[LABEL] = self.recipe.task.targets.expand(columns[LABEL])
-        places = replace(self.head.select([]), height=height_of(block), row_numbers=block[_NUMBERS])
         constants = {name: value for name, value in self._constants.items() if name not in columns}
-        return Rows({"pred": places}, columns, constants), self._packing.unpack(block[_DENSE], block[_CODES])
+        return placed_rows(self.head, block[_NUMBERS], columns, constants), self._packing.unpack(
+            block[_DENSE], block[_CODES]
+        )

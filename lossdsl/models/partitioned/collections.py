@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
@@ -95,9 +94,8 @@ def _with_index(frame: Any, predict: Callable[[Any], Array]) -> Any:
 
 
 def _current_client() -> Any:
-    with suppress(ValueError):
-        return sys.modules["distributed"].get_client() if "distributed" in sys.modules else None
-    return None
+    """The one that `compute` would use, if it would use one."""
+    return getattr(dask.base.get_scheduler(), "__self__", None)
 
 
 def _is_array(collection: Any) -> bool:

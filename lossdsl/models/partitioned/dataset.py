@@ -60,6 +60,9 @@ class Dataset:
         if isinstance(features, ParquetTable):
             head, runs, client = features.head, features.each_run(), client or features.client
         else:
+            features = replace(
+                features, source=None, row_numbers=range(len(features)), row_word="row", locate=None
+            )
             head, runs = features.take(slice(0)), [features]
         heights = list(map(len, runs))
         spans = [slice(*ends) for ends in pairwise(accumulate(heights, initial=0))]
@@ -177,9 +180,7 @@ def computed(delayed: Any, client: Any, threads: int | None) -> Any:
 
 def _read(run: ParquetTable | Table, others: Mapping[str, Table]) -> Iterator[Piece]:
     start = 0
-    for table in (
-        run.tables() if isinstance(run, ParquetTable) else [replace(run, row_numbers=range(len(run)))]
-    ):
+    for table in run.tables() if isinstance(run, ParquetTable) else [run]:
         span = slice(start, start + len(table))
         piece = Piece({FEATURES: table} | {name: other.take(span) for name, other in others.items()})
         yield from piece.cut(len(table.names))

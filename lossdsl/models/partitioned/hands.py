@@ -92,7 +92,7 @@ class Hands:
             for lane in self.lanes
         ]
         scores: dict[str, float] = self.client.submit(
-            _finish, self._in_lanes(_tally, tasks), scorer, pure=False
+            _finish, self.sent_coder, self._in_lanes(_tally, tasks), scorer, pure=False
         ).result()
         return scores
 
@@ -278,5 +278,5 @@ def _tally(
     return added(coder.tally(block, network, limits, scorer, _own_threads(threads)) for block in blocks)
 
 
-def _finish(tallies: list[Tally], scorer: Scorer) -> dict[str, float]:
-    return scorer.finish(added(tallies))[0]
+def _finish(coder: Coder, tallies: list[Tally], scorer: Scorer) -> dict[str, float]:
+    return scorer.finish(coder.head, added(tallies))[0]

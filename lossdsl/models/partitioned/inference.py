@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -67,6 +68,8 @@ def evaluate(
     scores: Scores, scorer: Scorer, given: Given, threads: int | None, tell: Tell
 ) -> dict[str, float]:
     dataset = Dataset.of(given).for_recipe(scorer.recipe)
-    results, notes = dataset.total(_Evaluator(scores, scorer, dataset.arguments), scorer.finish, threads)
+    results, notes = dataset.total(
+        _Evaluator(scores, scorer, dataset.arguments), partial(scorer.finish, dataset.head), threads
+    )
     notes.pass_on(tell)
     return results

@@ -10,7 +10,7 @@ from lossdsl.data import Table
 from lossdsl.data.stacking import stack
 from lossdsl.data.table import Array
 from lossdsl.models.recipe import Given
-from lossdsl.models.rows import WEIGHT
+from lossdsl.models.rows import WEIGHT, Rows
 
 FEATURES, LABEL = "pred", "label"
 MOST_CELLS = 1 << 22
@@ -74,3 +74,16 @@ class Arguments:
         """The columns of X that the formula reads."""
         others = (self.fixed.sample_weight, *self.fixed.inputs.values())
         return [*(self.fixed.y or ()), *(name for name in others if isinstance(name, str))]
+
+
+def numbers_of(rows: Rows) -> Array:
+    """Of some rows of a piece, in the whole."""
+    positions = np.arange(len(rows)) if rows.index is None else rows.index
+    return np.asarray(rows.table.select([]).take(positions).row_numbers)
+
+
+def placed_rows(
+    like: Table, numbers: Array, columns: Mapping[str, Array], constants: Mapping[str, Any]
+) -> Rows:
+    """Rows with no features, which can still say where in the whole they are."""
+    return Rows({FEATURES: replace(like.select([]), row_numbers=None)}, columns, constants, index=numbers)

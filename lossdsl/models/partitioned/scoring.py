@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from lossdsl.data import Table
 from lossdsl.data.notes import Notes
-from lossdsl.data.stacking import stack
 from lossdsl.data.table import Array
 from lossdsl.errors import InputError, NumericError
 from lossdsl.loss import Loss, apply_output
 from lossdsl.models.faults import explain_not_finite
 from lossdsl.models.metrics import NamedTally, automatic_tally, value_of
+from lossdsl.models.partitioned.pieces import numbers_of, placed_rows
 from lossdsl.models.recipe import Recipe
-from lossdsl.models.rows import WEIGHT, Rows
+from lossdsl.models.rows import Rows
 
 LOSS = "loss"
 
@@ -77,14 +78,15 @@ class Scorer:
         keeps = len(totals) < len(self._formulas)
         return Tally(weight, totals, named, [(scores, _without_features(rows))] if keeps else [])
 
-    def finish(self, tally: Tally) -> tuple[dict[str, float], Notes]:
+    def finish(self, head: Table, tally: Tally) -> tuple[dict[str, float], Notes]:
+        """`head` knows where each row of the whole is."""
         if not tally.weight:
             raise InputError("No row is left to score: each lacks its target or has weight 0.")
         values = {t: total / (1 if self._is_sum(t) else tally.weight) for t, total in tally.totals.items()}
         if tally.kept:
             scores, rows = (
                 np.concatenate([own for own, _ in tally.kept]),
-                _stacked([r for _, r in tally.kept]),
+                _stacked([r for _, r in tally.kept], head),
             )
             pred = apply_output(self.recipe.task.link, scores)
             values |= {t: self._value(t, scores, pred, rows) for t in self._formulas if t not in values}
@@ -111,18 +113,25 @@ class Scorer:
         except NumericError:
             learned = {name: value for name, value in self.learned.items() if name in formula.inputs}
             raise explain_not_finite(
-                self.when, formula, {"pred": seen}, rows, learned, self.matrices
+                self.when, formula, {"pred": seen}, _without_features(rows), learned, self.matrices
             ) from None
 
 
 def _without_features(rows: Rows) -> Rows:
-    table = rows.table.select([])
-    weights = {WEIGHT: np.ones((len(rows), 1), np.float32)} if rows.weights is None else {}
+    if rows.table.row_numbers is None:
+        return rows
     # Copies, since a column may be a view that would keep its whole piece alive.
-    columns = {name: column.copy() for name, column in rows.columns.items()} | weights
-    return Rows({"pred": table if rows.index is None else table.take(rows.index)}, columns, rows.constants)
+    columns = {name: column.copy() for name, column in rows.columns.items()}
+    return placed_rows(rows.table, numbers_of(rows), columns, rows.constants)
 
 
-def _stacked(parts: list[Rows]) -> Rows:
-    columns = {name: np.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns}
-    return Rows({"pred": stack([part.table for part in parts])}, columns, parts[0].constants)
+def _stacked(parts: list[Rows], head: Table) -> Rows:
+    def column(part: Rows, name: str) -> Array:
+        # A part whose weights are all 1 has dropped them.
+        return part.columns[name] if name in part.columns else np.ones((len(part), 1), np.float32)
+
+    names = {name for part in parts for name in part.columns}
+    columns = {name: np.concatenate([column(part, name) for part in parts]) for name in names}
+    return placed_rows(
+        head, np.concatenate([np.asarray(part.index) for part in parts]), columns, parts[0].constants
+    )

@@ -89,7 +89,9 @@ class Spool:
         if most_rows is not None and self.height > most_rows:
             strips = next(_in_loads(self._mixed(np.random.default_rng(0)), most_rows))
         blocks = map(self._read, _in_loads(strips, self._load_rows))
-        return scorer.finish(added(self.coder.tally(b, network, limits, scorer, threads) for b in blocks))[0]
+        return scorer.finish(
+            self.coder.head, added(self.coder.tally(b, network, limits, scorer, threads) for b in blocks)
+        )[0]
 
     @property
     def _load_rows(self) -> int:
