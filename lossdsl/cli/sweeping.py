@@ -1,6 +1,8 @@
 """The steps of `lossdsl sweep`: from files and options to the ranking and the saved model."""
 
-from contextlib import nullcontext
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -39,15 +41,19 @@ def run_sweep(
     **options: Any,
 ) -> bool:
     """Returns False if Ctrl-C cut the sweep short."""
-    losses = {text: _formula("--loss", text) for text in grids.losses}
-    scorer = _formula("--metric", metric) if metric and formula_files(metric) else metric
-    formulas = [*losses.values(), *filter(None, [formula_of(scorer)])]
+    losses = {}
+    for text in grids.losses:
+        with _naming("--loss", text):
+            losses[text] = load_formula(text)
+    with _naming("--metric", metric or ""):
+        scorer = load_formula(metric) if metric and formula_files(metric) else metric
+        formulas = [*losses.values(), *filter(None, [formula_of(scorer)])]
     grid, settings = _sort_assignments(columns.assignments or [], grids, formulas)
     inputs = given_inputs(None, columns.bindings)
     table = reading.table(data_file, possible_names(columns.categorical))
     bound = [table.resolve(name) for name in (*inputs.values(), columns.weight) if name is not None]
     data = training_data(table, max(formulas, key=lambda formula: formula.uses_label), columns, bound)
-    place = nullcontext(options["executor"]) if scheduler is None else connected(scheduler)
+    place = nullcontext(options["executor"]) if scheduler is None else _quietly_connected(scheduler)
     with place as options["executor"], reporting() as reporter, asking_for_options():
         result = sweep(
             losses,
@@ -77,9 +83,22 @@ def run_sweep(
     return not result.interrupted
 
 
-def _formula(option: str, text: str) -> Loss:
+@contextmanager
+def _quietly_connected(address: str) -> Iterator[Any]:
+    """Dask logs a traceback when it loses its scheduler, which the sweep reports in a sentence."""
+    logging.disable(logging.ERROR)
     try:
-        return load_formula(text)
+        with connected(address) as client:
+            yield client
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+@contextmanager
+def _naming(option: str, text: str) -> Iterator[None]:
+    """Says which of the formulas an error is in."""
+    try:
+        yield
     except FormulaError as error:
         raise InputError(f"{option}{' ' + text if formula_files(text) else ''}: {error}") from None
 

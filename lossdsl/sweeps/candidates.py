@@ -10,6 +10,7 @@ import numpy as np
 
 from lossdsl.data.table import quoted
 from lossdsl.errors import InputError, did_you_mean
+from lossdsl.library import LIBRARY
 from lossdsl.loss import Loss, compile
 from lossdsl.models import MLP, Boosted, Reporter
 from lossdsl.models.boosters import BOOSTERS
@@ -54,8 +55,8 @@ def named_losses(losses: Any) -> list[tuple[str, Loss]]:
     if not isinstance(losses, Mapping | Sequence) or not losses:
         raise InputError(f"losses must be a formula, or a list or dict of at least one, not {losses!r}.")
     if isinstance(losses, Mapping):
-        return [(str(name), compile(loss)) for name, loss in losses.items()]
-    return [(_name_of(loss), loss) for loss in map(compile, losses)]
+        return [(str(name), _compiled(loss)) for name, loss in losses.items()]
+    return [(_name_of(loss), loss) for loss in map(_compiled, losses)]
 
 
 def as_grid(given: Mapping[str, Any] | None) -> dict[str, list[Any]]:
@@ -86,6 +87,13 @@ def check_settings(settings: Grid) -> None:
     """Raises for a setting that is wrong with any formula."""
     for own in _model_settings(settings):
         Candidate("mse", compile("mse"), {}, own).model()
+
+
+def _compiled(formula: str | Loss) -> Loss:
+    loss = compile(formula)
+    if not loss.uses_pred and (name := loss.formula.strip()).isidentifier():
+        raise InputError(f"There is no loss called {quoted(name)}. {did_you_mean(name, LIBRARY)}".strip())
+    return loss
 
 
 def _name_of(loss: Loss) -> str:

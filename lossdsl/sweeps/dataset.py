@@ -60,6 +60,8 @@ class Dataset:
 
     def task_for(self, candidate: Candidate, classify: bool = False) -> Task:
         """What training will make of the labels and the outputs."""
+        if not candidate.loss.uses_pred:
+            raise InputError("The formula doesn't use pred, so there is nothing to train.")
         rows = replace(self.rows, constants={**self.rows.constants, **candidate.inputs})
         output, outputs = candidate.settings.get("output", "auto"), candidate.settings.get("outputs")
         wishes = Wishes(output, outputs, self.positive, classify)

@@ -54,7 +54,7 @@ def screen(
         except InputError as error:
             refused |= dict.fromkeys(members, str(error))
             continue
-        if doubt := yardstick.doubt(task):
+        if doubt := yardstick.doubt(task, tasks):
             doubts |= dict.fromkeys(members, doubt)
             tell(f"Warning: {title(candidates[members[0]].name)}: {doubt}.")
     if len(refused) == len(candidates):

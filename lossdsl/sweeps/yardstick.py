@@ -50,15 +50,15 @@ class Yardstick:
             )
         return next(iter(metrics.score(task, pred, rows, {}).values()))
 
-    def doubt(self, task: Task) -> str | None:
-        """Why this task's score may say little about its loss."""
-        if task.kind != "regression" or not task.estimates or any(i is not None for i in task.estimates):
+    def doubt(self, task: Task, tasks: Sequence[Task]) -> str | None:
+        """Why the score of this one among the `tasks` may say little about its loss."""
+        if _predicts_label(task) or not task.estimates:
             return None
-        if isinstance(self.view, Numbers) and not _estimates_label(
-            formula_of(self.metric), self.rows, self.view
-        ):
-            return None
-        return "its pred doesn't estimate the label itself, but is scored as if it did"
+        if isinstance(self.view, Classes) or _estimates_label(formula_of(self.metric), self.rows, self.view):
+            return "its pred doesn't estimate the label itself, but is scored as if it did"
+        if any(map(_predicts_label, tasks)):
+            return "its pred doesn't estimate the label itself, unlike that of another loss here"
+        return None
 
 
 def choose_yardstick(
@@ -110,6 +110,10 @@ def check_folds(yardstick: Yardstick, folds: int) -> None:
             f"auc needs two classes in each of the {folds} folds, but only {counted(others, 'row')} can give "
             "a second. Use fewer folds, or another metric."
         )
+
+
+def _predicts_label(task: Task) -> bool:
+    return task.kind != "regression" or any(output is not None for output in task.estimates)
 
 
 def _usual_metric(tasks: Sequence[Task]) -> str:

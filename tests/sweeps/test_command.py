@@ -93,7 +93,7 @@ def test_a_cluster_gives_the_same_output(run, cluster):
         ("boston.csv --loss mse", "--target"),
         ("boston.csv --target mdev --loss mse", "Did you mean 'medv'"),
         (f"{BOSTON} --loss mse '(pred - label'", "--loss: "),
-        (f"{BOSTON} --loss mse --metric 'pred +'", "column"),
+        (f"{BOSTON} --loss mse --metric 'pred +'", "--metric: "),
         (f"{BOSTON} --loss mse --metric acuracy", "Did you mean 'accuracy'"),
         (f"{BOSTON} --loss mse --metric 'rm*abs(pred - label)'", "--column rm"),
         (f"{BOSTON} --loss huber --set detla=1,2", "Did you mean 'delta'"),

@@ -242,6 +242,11 @@ def test_unlike_predictions_are_refused_or_flagged(sweep, table, listener):
         assert [trial.loss for trial in result if trial.error] == [refused]
     result = sweep(["mse", "(exp(pred) - label)^2"], table.X, np.abs(table.y))
     assert [bool(trial.warning) for trial in result] == [False, True] and listener.heard("Warning")
+    rate = "(2*pred - label)^2"
+    assert [bool(trial.warning) for trial in sweep([rate, "mse"], table.X, table.y, metric=rate)] == [
+        True,
+        False,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -260,6 +265,8 @@ def test_unlike_predictions_are_refused_or_flagged(sweep, table, listener):
         ("mse", "y", {"metric": "rmse", "maximize": True}, "can't be maximized"),
         ("mse", "y", {"metric": "log(-label^2)*pred"}, "undefined at row 0"),
         ("mse", "y", {"executor": 4}, "executor must be"),
+        ("hubr", "y", {}, "Did you mean 'huber'"),
+        ("label^2", "y", {}, "doesn't use pred"),
         ([], "y", {}, "at least one"),
         ("(2*pred - label)^2", "y", {}, "Give a metric"),
         (["mse", "cross_entropy"], "grade", {}, "Give a metric"),

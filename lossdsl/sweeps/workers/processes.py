@@ -38,7 +38,9 @@ class Process:
             if self._is_closed:
                 raise BrokenExecutor("the sweep is over")
             if self._pool is None:
-                self._pool = _start_pool()
+                self._pool = _new_pool()
+                with _deferring_ctrl_c():
+                    self._pool.submit(int)  # The first task starts the process.
             future: Future[Any] = self._pool.submit(function, *arguments)
             return future
 
@@ -71,29 +73,28 @@ class Processes:
             self._started.pop().stop(for_good=True)
 
 
-def _start_pool() -> Any:
+def _new_pool() -> Any:
     import loky
 
     # Without psutil or pgrep, loky can't look for a worker's children. It has none.
     warnings.filterwarnings("ignore", "Failed to kill subprocesses", module="loky")
-    pool = loky.ProcessPoolExecutor(1, initializer=_settle_in, initargs=(os.getpid(),), env=_ENVIRONMENT)
-    with _ignoring_ctrl_c():
-        pool.submit(int)  # The first task starts the process.
-    return pool
+    return loky.ProcessPoolExecutor(1, initializer=_settle_in, initargs=(os.getpid(),), env=_ENVIRONMENT)
 
 
 @contextmanager
-def _ignoring_ctrl_c() -> Iterator[None]:
-    """A process started now ignores it from its first moment, and so prints no traceback."""
-    handler = signal.getsignal(signal.SIGINT)
-    if handler is None or threading.current_thread() is not threading.main_thread():
+def _deferring_ctrl_c() -> Iterator[None]:
+    """A process started now is deaf to it from its first moment, and so prints no traceback."""
+    if os.name != "posix":
         yield
         return
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    from multiprocessing import resource_tracker
+
+    resource_tracker.ensure_running()  # Starting it would lift the mask.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, handler)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _settle_in(parent: int) -> None:
