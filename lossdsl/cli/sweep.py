@@ -1,5 +1,7 @@
 """The options of `lossdsl sweep`."""
 
+import os
+import sys
 from contextlib import ExitStack, closing
 from typing import Annotated, Any
 
@@ -90,6 +92,9 @@ def sweep(
     flags = {"standardize": standardize, "shuffle": shuffle}
     settings = {name: [flag] for name, flag in flags.items() if flag is not None}
     settings |= _engine_grid(engine_params or [])
+    if "numpy" not in sys.modules:
+        # BLAS's threads would spin on the other workers' cores, and add a long sum in another order.
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
     with ExitStack() as scope:
         from lossdsl.sweeps.workers.processes import Processes
 
