@@ -13,6 +13,8 @@ from lossdsl.data.text import TextColumn
 from lossdsl.models.model import Model
 from lossdsl.models.partitioned.threads import in_threads
 
+_MOST_CELLS_WRITTEN = 1 << 19
+
 
 def predicted_parts(
     model: Model, source: Table | ParquetTable, copied: list[str], tell: Tell
@@ -34,9 +36,10 @@ def predicted_parts(
     else:
         model.threads = 1
         files = source.select([*encoder.match(source.head), *copied]) if encoder.named else source
+        rows = max(1, _MOST_CELLS_WRITTEN // (model.outputs_ + len(copied)))
         # From the frame, since a table holds whole numbers as floats in the parts where some are missing.
         parts = (
-            (table, {name: frame[name] for name in copied}) for frame, table in files.frames_and_tables()
+            (table, {name: frame[name] for name in copied}) for frame, table in files.frames_and_tables(rows)
         )
     for columns, notes in in_threads(predicted, parts, None):
         all_notes += notes

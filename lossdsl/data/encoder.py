@@ -1,6 +1,6 @@
 """From a table's columns to the matrix that a network reads."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -178,16 +178,6 @@ class FeatureEncoder:
         if gaps.any():
             self._tell_new_gaps(gaps, source, tell)
         return out
-
-    def in_parts(self, table: Table, most_cells: int) -> Iterable[Table]:
-        """Its rows, few enough at a time. Numbers and dates in text are read by their whole column."""
-        step = max(1, most_cells // self.width)
-        if len(table) <= step or any(
-            not isinstance(feature, CategoryFeature) and not isinstance(table.column(name), np.ndarray)
-            for feature, name in zip(self.features, self.match(table), strict=True)
-        ):
-            return [table]
-        return (table.take(slice(start, start + step)) for start in range(0, len(table), step))
 
     def state(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """JSON-able data and float64 arrays, from which `from_state` makes an identical encoder."""

@@ -1,5 +1,6 @@
 """Encoded features in little room: a category is one small number until a network needs its 0/1 inputs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -11,6 +12,8 @@ from lossdsl.data.encoder import FeatureEncoder
 from lossdsl.data.features import CategoryFeature, Feature
 from lossdsl.data.notes import Tell
 from lossdsl.data.table import Array, Table
+
+_MOST_CELLS_UNPACKED = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,15 @@ class Packing:
             return np.empty((height, 0), dtype), codes
         others = table.select(names[name] for name in self._dense.columns)
         return self._dense.transform(others, rows, dtype, tell), codes
+
+    def matrices(
+        self, table: Table, rows: Array | None, dtype: DTypeLike, tell: Tell
+    ) -> Iterator[tuple[int, Array]]:
+        """`encoder.transform` in parts, each with its first row, since categories can make rows very wide."""
+        dense, codes = self.pack(table, rows, dtype, tell)
+        step = max(1, _MOST_CELLS_UNPACKED // self.encoder.width if self._spans else len(dense))
+        for start in range(0, max(1, len(dense)), step):
+            yield start, self.unpack(dense[start : start + step], codes[start : start + step])
 
     def unpack(self, dense: Array, codes: Array) -> Array:
         if not self._spans:

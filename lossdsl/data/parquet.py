@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -89,10 +90,12 @@ class ParquetTable:
                 frame.columns = list(self.head.names)
                 yield frame
 
-    def frames_and_tables(self) -> "Iterator[tuple[pl.DataFrame, Table]]":
+    def frames_and_tables(self, most_rows: int = sys.maxsize) -> "Iterator[tuple[pl.DataFrame, Table]]":
         """The tables' rows are numbered through all the files, from 0."""
         start = self.runs[0].start
-        for frame in self.frames():
+        for frame in (
+            part for whole in self.frames() for part in whole.iter_slices(min(most_rows, whole.height))
+        ):
             yield frame, self._table_of(frame, start)
             start += frame.height
 

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from lossdsl.errors import InputError
 from lossdsl.files import scratch_file
 
-_FRAME_BYTES, _MOST_FRAME_ROWS = 32 << 20, 1 << 18
+_FRAME_BYTES, _MOST_FRAME_ROWS = 32 << 20, 1 << 17
 _RUN_BYTES = 128 << 20
 # An open column holds a page and a dictionary, of 1 MB each as a rule, both packed and unpacked.
 _OPEN_COLUMN_BYTES, _OPEN_BYTES = 5 << 20, 200 << 20

@@ -81,7 +81,8 @@ class TextColumn:
         if used.all():
             return replace(self, codes=codes)
         renumbered = (np.cumsum(used) - 1).astype(np.int32)
-        return replace(self, spellings=self.spellings.filter(pl.Series(used)), codes=renumbered[codes])
+        # The sum is a copy. Without it, a few spellings would keep the text of all the others in memory.
+        return replace(self, spellings=self.spellings.filter(pl.Series(used)) + "", codes=renumbered[codes])
 
     @cached_property
     def values(self) -> pl.Series:

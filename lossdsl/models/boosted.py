@@ -92,7 +92,10 @@ class Boosted(Model):
         )
         all_rows = [training] if validation is None else [training, validation]
         parts = [
-            Part(self._features(recipe, rows.table, rows.index, self._tell), rows.weights)
+            Part(
+                recipe.encoder.transform(rows.table, rows.index, _precision(recipe, rows.table), self._tell),
+                rows.weights,
+            )
             for rows in all_rows
         ]
         seed = int(sampling.integers(1 << 31) if self.seed is None else self.seed % (1 << 31))
@@ -199,17 +202,20 @@ class Boosted(Model):
         vars(self).pop("booster_", None)
         self._keep_training(recipe, outcome)
 
-    def _features(self, recipe: Recipe, table: Table, index: Array | None, tell: Tell) -> Array:
-        # float64 would only copy a float32 matrix, but a timestamp needs its digits.
-        is_narrow = (
-            table.matrix is not None and table.matrix.dtype == np.float32 and not recipe.encoder.flagged
-        )
-        return recipe.encoder.transform(table, index, np.float32 if is_narrow else np.float64, tell)
-
     def _scores(self, table: Table, index: Array | None, tell: Tell) -> Array:
-        features, forest = self._features(self._recipe, table, index, tell), self._forest
-        raw = np.zeros((len(features), self.outputs_))
-        if forest.rounds and len(features):
-            raw = BOOSTERS[forest.engine].predict(self.booster_, features, self.threads).reshape(raw.shape)
-        scores: Array = forest.start + forest.unit * raw
+        parts = self._recipe.packing.matrices(table, index, _precision(self._recipe, table), tell)
+        raw = np.concatenate([self._raw(features) for _, features in parts])
+        scores: Array = self._forest.start + self._forest.unit * raw
         return scores
+
+    def _raw(self, features: Array) -> Array:
+        forest, shape = self._forest, (len(features), self.outputs_)
+        if not (forest.rounds and len(features)):
+            return np.zeros(shape)
+        return BOOSTERS[forest.engine].predict(self.booster_, features, self.threads).reshape(shape)
+
+
+def _precision(recipe: Recipe, table: Table) -> type:
+    """float64 would only copy a float32 matrix, but a timestamp needs its digits."""
+    is_narrow = table.matrix is not None and table.matrix.dtype == np.float32 and not recipe.encoder.flagged
+    return np.float32 if is_narrow else np.float64

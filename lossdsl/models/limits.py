@@ -34,16 +34,21 @@ class Limits:
         return Limits(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
 
     def apply(
-        self, matrix: Array, encoder: FeatureEncoder, place: Callable[[int], str], tell: Callable[[str], None]
+        self,
+        matrix: Array,
+        encoder: FeatureEncoder,
+        place: Callable[[int], str],
+        tell: Callable[[str], None],
+        start: int = 0,
     ) -> None:
-        """Clips `matrix` in place."""
+        """Clips `matrix` in place. Its first row is the one that `place` knows as `start`."""
         if not _has_far_values(matrix):
             return
         low, high = self.low.astype(matrix.dtype), self.high.astype(matrix.dtype)
         beyond = (matrix < low) | (matrix > high)
         if beyond.any():
             row, column = divmod(int(beyond.argmax()), matrix.shape[1])
-            first = f"first: {place(row)}, column {quoted(encoder.input_names[column])}"
+            first = f"first: {place(start + row)}, column {quoted(encoder.input_names[column])}"
             why = f"far outside the range seen in training ({first})."
             tell(CountedNote("clipped", "Clipped", int(beyond.sum()), "feature value", why))
             np.clip(matrix, low, high, out=matrix)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from lossdsl.data import Table
 from lossdsl.data.convert import is_lazy
-from lossdsl.data.notes import Tell
+from lossdsl.data.notes import Notes, Tell
 from lossdsl.data.table import Array
 from lossdsl.errors import InputError
 from lossdsl.loss import Loss, apply_output
@@ -198,11 +198,14 @@ class MLP(Settings, Model):
         self.validation_rows_, self.scores_ = fitted.validation_rows, fitted.scores
 
     def _scores(self, table: Table, index: Array | None, tell: Tell) -> Array:
-        features = self.encoder_.transform(table, index, self._network.dtype, tell)
-        if self._learner.limits is not None:
-            place = Rows({"pred": table}, {}, {}, index=index).place
-            self._learner.limits.apply(features, self.encoder_, place, tell)
-        return engine.predict(self._network, features, self.threads)
+        limits, notes, scores = self._learner.limits, Notes(), []
+        rows = Rows({"pred": table}, {}, {}, index=index)
+        for start, features in self._recipe.packing.matrices(table, index, self._network.dtype, tell):
+            if limits is not None:
+                limits.apply(features, self.encoder_, rows.place, notes, start)
+            scores.append(engine.predict(self._network, features, self.threads))
+        notes.pass_on(tell)
+        return scores[0] if len(scores) == 1 else np.concatenate(scores)
 
     def _scorer(self, given: Given) -> "Scorer":
         self._refuse_learned(given)

@@ -11,7 +11,7 @@ import numpy as np
 import lossdsl.loss
 from lossdsl.data import FeatureEncoder, Table, as_table
 from lossdsl.data.convert import is_lazy
-from lossdsl.data.notes import Notes, Tell
+from lossdsl.data.notes import Tell
 from lossdsl.data.table import Array
 from lossdsl.errors import InputError
 from lossdsl.loss import Loss, apply_output
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 # Settings that stay out of the file. The recipe holds the first two; the others belong to the process.
 UNSAVED = ("loss", "metrics", "threads", "verbose")
-_MOST_CELLS_ENCODED = 1 << 22
 
 
 def as_loss(loss: Loss | str) -> Loss:
@@ -78,13 +77,8 @@ class Model(ABC):
         return self._presented(X, self._classifier().named_choice)
 
     def predict_part(self, table: Table, tell: Tell) -> Array:
-        """`pred` as (rows, outputs). It encodes a few rows at a time, since categories can make them wide."""
-        notes, parts = Notes(), self.encoder_.in_parts(table, _MOST_CELLS_ENCODED)
-        scores = [self._scores(part, None, notes) for part in parts]
-        notes.pass_on(tell)
-        return np.asarray(
-            apply_output(self.output_, scores[0] if len(scores) == 1 else np.concatenate(scores))
-        )
+        """`pred` as (rows, outputs), with notes going to `tell`."""
+        return np.asarray(apply_output(self.output_, self._scores(table, None, tell)))
 
     @property
     def is_fitted(self) -> bool:

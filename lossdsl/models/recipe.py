@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from lossdsl.analysis.checking.refusal import refusal
 from lossdsl.data import FeatureEncoder, Table, as_table
 from lossdsl.data.encoder import Census
 from lossdsl.data.notes import Tell
+from lossdsl.data.packing import Packing
 from lossdsl.data.stacking import stack
 from lossdsl.data.table import Array, counted, listed, quoted
 from lossdsl.errors import InputError
@@ -68,6 +70,10 @@ class Recipe:
     bound: dict[str, str]
     # The keys of X, if it was a dict.
     streams: list[str]
+
+    @cached_property
+    def packing(self) -> Packing:
+        return Packing(self.encoder)
 
     def read(self, given: Given, tell: Tell, *, weigh_as_in_training: bool = False) -> Rows:
         """Rows to score. Inputs that training read from columns are read from the same ones."""

@@ -123,3 +123,13 @@ def test_packed_features_unpack_to_the_encoders(columns, standardize):
     packing, rows = Packing(encoder), np.arange(101, 400, 2)
     packed = packing.pack(as_table(frame), rows, np.float32, print)
     np.testing.assert_array_equal(packing.unpack(*packed), encoder.transform(table, rows))
+
+
+def test_a_few_rows_of_a_part_dont_keep_its_text_in_memory(tmp_path, small_parts):
+    pq.write_table(pa.table({"text": [f"{row:0>200}" for row in range(20_000)]}), tmp_path / "a.parquet")
+    before = pa.total_allocated_bytes()
+    kept = [
+        table.take(np.arange(0, len(table), 2)) for table in scan_parquet(tmp_path / "a.parquet").tables()
+    ]
+    assert pa.total_allocated_bytes() - before < 400_000
+    assert kept[-1].texts("text")[-1] == f"{19_998:0>200}"

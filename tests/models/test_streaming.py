@@ -1,6 +1,7 @@
 """Scanned Parquet against the same rows in memory."""
 
 import shutil
+import tracemalloc
 from types import SimpleNamespace
 
 import numpy as np
@@ -241,3 +242,15 @@ def test_ctrl_c_keeps_the_best_epoch_and_leaves_no_scratch_file(frame, scanned, 
     model = MLP("mse", verbose=Impatient()).fit(scanned(frame), "y")
     assert (model.interrupted_, model.best_epoch_, len(model.history_["loss"])) == (True, 2, 2)
     assert not list((tmp_path / "scratch").iterdir())
+
+
+def test_memory_doesnt_grow_with_the_rows(frame, scanned):
+    peaks = []
+    for copies in (1, 1, 10):
+        files = scanned(pd.concat([frame] * copies, ignore_index=True), f"table {len(peaks)}")
+        tracemalloc.start()
+        MLP("mse", epochs=1, batch_size=64, threads=1).fit(files, "y").evaluate(files, "y")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    # The first run also compiles. The rows that are added would take 2.6 MB as they are in the files.
+    assert peaks[2] - peaks[1] < 1_000_000

@@ -9,7 +9,6 @@ import numpy as np
 
 from lossdsl.data import Table
 from lossdsl.data.notes import Notes, say_nothing
-from lossdsl.data.packing import Packing
 from lossdsl.data.table import Array
 from lossdsl.models import engine
 from lossdsl.models.faults import check_domain
@@ -95,13 +94,15 @@ class Coder:
         """About how many a row takes in a block."""
         targets = self.recipe.task.targets
         numbers = (
-            self._packing.dense_width + len(self.recipe.row_inputs) + (len(targets.names) if targets else 0)
+            self.recipe.packing.dense_width
+            + len(self.recipe.row_inputs)
+            + (len(targets.names) if targets else 0)
         )
-        return numbers * self.dtype.itemsize + 2 * self._packing.categories + 8
+        return numbers * self.dtype.itemsize + 2 * self.recipe.packing.categories + 8
 
     def encode(self, whole: Piece) -> Iterator[tuple[Block | None, Block | None, Findings]]:
         """The training rows and the held-out ones, of each part of a piece."""
-        for piece in whole.cut(self._packing.dense_width + self.recipe.task.outputs):
+        for piece in whole.cut(self.recipe.packing.dense_width + self.recipe.task.outputs):
             notes, given = Notes(), self.arguments.given(piece)
             try:
                 rows = self.recipe.read(given, notes, weigh_as_in_training=True)
@@ -116,7 +117,7 @@ class Coder:
             training, validation = block, None
             if held_out.any():
                 training, validation = (rows_of(block, np.flatnonzero(own)) for own in (~held_out, held_out))
-            limits = Limits.of([training[_DENSE]], self._packing.dense_width)
+            limits = Limits.of([training[_DENSE]], self.recipe.packing.dense_width)
             yield training if height_of(training) else None, validation, Findings(notes, self._spread(limits))
 
     def train(self, block: Block, optimizer: engine.Optimizer, stepping: Stepping) -> Steps:
@@ -154,10 +155,6 @@ class Coder:
         return scorer.tally(engine.predict(network, features, threads), rows)
 
     @cached_property
-    def _packing(self) -> Packing:
-        return Packing(self.recipe.encoder)
-
-    @cached_property
     def _constants(self) -> Mapping[str, Any]:
         given = self.arguments.fixed.inputs
         return self.recipe.constants | {name: x for name, x in given.items() if not isinstance(x, str)}
@@ -170,14 +167,14 @@ class Coder:
             columns[LABEL] = np.where(np.isnan(rows.label[:, :1]), np.nan, rows.label.argmax(axis=1)[:, None])
         with np.errstate(over="ignore"):
             block = {name: np.ascontiguousarray(column, self.dtype) for name, column in columns.items()}
-        block[_DENSE], block[_CODES] = self._packing.pack(rows.table, rows.index, self.dtype, notes)
+        block[_DENSE], block[_CODES] = self.recipe.packing.pack(rows.table, rows.index, self.dtype, notes)
         block[_NUMBERS] = numbers_of(rows)
         return block
 
     def _spread(self, dense: Limits) -> Limits:
         """Over all the inputs. Those of categories stay well within any limits."""
         limits = Limits.of([], self.recipe.encoder.width)
-        limits.low[self._packing.dense_inputs], limits.high[self._packing.dense_inputs] = (
+        limits.low[self.recipe.packing.dense_inputs], limits.high[self.recipe.packing.dense_inputs] = (
             dense.low,
             dense.high,
         )
@@ -188,6 +185,6 @@ class Coder:
         if self.recipe.task.targets and LABEL in columns:
             columns[LABEL] = self.recipe.task.targets.expand(columns[LABEL])
         constants = {name: value for name, value in self._constants.items() if name not in columns}
-        return placed_rows(self.head, block[_NUMBERS], columns, constants), self._packing.unpack(
+        return placed_rows(self.head, block[_NUMBERS], columns, constants), self.recipe.packing.unpack(
             block[_DENSE], block[_CODES]
         )

@@ -22,6 +22,10 @@ from lossdsl.models.rows import NoRowsError
 Scores: TypeAlias = Callable[[Table, Array | None, Tell], Array]
 
 
+# Scores, probabilities and metrics each hold one, some in float64.
+_COPIES_OF_AN_OUTPUT = 8
+
+
 def predict(
     predict_part: Callable[[Table, Tell], Array],
     present: Callable[[Array], Array],
@@ -52,8 +56,7 @@ class _Evaluator:
     arguments: Arguments
 
     def __call__(self, whole: Piece) -> Tally:
-        recipe = self.scorer.recipe
-        return added(map(self._tally, whole.cut(recipe.encoder.width + recipe.task.outputs)))
+        return added(map(self._tally, whole.cut(_COPIES_OF_AN_OUTPUT * self.scorer.recipe.task.outputs)))
 
     def _tally(self, piece: Piece) -> Tally:
         notes = Notes()
