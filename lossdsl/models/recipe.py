@@ -220,7 +220,7 @@ def read_given(loss: Loss, given: Given, metrics: Metrics, tell: Tell) -> tuple[
     y = _label_table(given, rows, loss)
     if y is None:
         return rows, None
-    if _target_names(given.y, rows.table):
+    if target_names(given.y, rows.table):
         rows = _without_targets(rows, given.y)
     elif y.named and rows.table.named and len(y.names) == 1 and y.names[0] in rows.table.names:
         tell(f"X has a column {quoted(y.names[0])}, like the target. If it is the target, drop it from X.")
@@ -271,7 +271,7 @@ def _label_table(given: Given, rows: Rows, loss: Loss) -> Table | None:
         if loss.uses_label:
             raise InputError("The formula uses label, so y is needed.")
         return None
-    names = _target_names(given.y, rows.table)
+    names = target_names(given.y, rows.table)
     y = rows.table.select(names) if names else as_table(given.y)
     if len(y) != len(rows):
         raise InputError(f"X has {counted(len(rows), 'row')} but y has {len(y):,}.")
@@ -279,7 +279,7 @@ def _label_table(given: Given, rows: Rows, loss: Loss) -> Table | None:
 
 
 def _without_targets(rows: Rows, y: Any) -> Rows:
-    names = _target_names(y, rows.table)
+    names = target_names(y, rows.table)
     return (
         replace(rows, tables={name: table.drop(names) for name, table in rows.tables.items()})
         if names
@@ -287,13 +287,15 @@ def _without_targets(rows: Rows, y: Any) -> Rows:
     )
 
 
-def _target_names(y: Any, table: Table) -> list[str]:
-    """The columns that `y` names, if it is a name or a list of them, and not a class for each row."""
-    if isinstance(y, ColumnNames):
-        return list(y)
-    if isinstance(y, list) and table.named and len(y) != len(table) and len(y) <= len(table.names):
-        return y if all(isinstance(name, str) for name in y) else []
-    return [y] if isinstance(y, str) else []
+def target_names(y: Any, table: Table, height: int | None = None) -> list[str]:
+    """The columns that `y` names, if it is a name or a list of them, and not a class for each row.
+
+    `height` is that of the whole, if `table` is only its head.
+    """
+    if isinstance(y, str | ColumnNames):
+        return [y] if isinstance(y, str) else list(y)
+    is_short = isinstance(y, list) and len(y) != (height or len(table)) and len(y) <= len(table.names)
+    return y if is_short and table.named and all(isinstance(name, str) for name in y) else []
 
 
 def _fit_encoder(rows: Rows, standardize: bool, census: Census | None) -> FeatureEncoder:

@@ -14,6 +14,11 @@ def share(part: float, whole: float) -> float:
     return float(part / whole) if whole else np.nan
 
 
+def _dot(a: Array, b: Array) -> float:
+    """Not by BLAS, whose sum depends on its threads, and whose threads spin on cores that we need."""
+    return float(np.einsum("i,i", a, b))
+
+
 @dataclass(frozen=True)
 class Errors:
     """Weighted sums over the rows whose label is known."""
@@ -25,9 +30,9 @@ class Errors:
     @classmethod
     def of(cls, predicted: Array, true: Array, weights: Array) -> "Errors":
         error, mass = predicted - true, weights.sum()
-        mean = true @ weights / (mass or 1)
-        truth = Moments(*map(np.asarray, (len(true), mass, mean, (true - mean) ** 2 @ weights)))
-        return cls(float(np.abs(error) @ weights), float(error**2 @ weights), truth)
+        mean = _dot(true, weights) / (mass or 1)
+        truth = Moments(*map(np.asarray, (len(true), mass, mean, _dot((true - mean) ** 2, weights))))
+        return cls(_dot(np.abs(error), weights), _dot(error**2, weights), truth)
 
     def __add__(self, other: "Errors") -> "Errors":
         return Errors(self.absolute + other.absolute, self.squared + other.squared, self.truth + other.truth)
@@ -81,7 +86,7 @@ class Ranks:
     @property
     def area(self) -> float:
         below = np.cumsum(self.negative) - self.negative / 2
-        return share(self.positive @ below, self.positive.sum() * self.negative.sum())
+        return share(_dot(self.positive, below), self.positive.sum() * self.negative.sum())
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,7 @@ class Hits:
             np.bincount(true, weights, classes),
             np.bincount(predicted, weights, classes),
             np.bincount(true, weights * (true == predicted), classes),
-            float(-np.log(given) @ weights),
+            -_dot(np.log(given), weights),
             ranks,
         )
 

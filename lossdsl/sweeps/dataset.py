@@ -10,6 +10,7 @@ from lossdsl.data import Table, as_table
 from lossdsl.data.table import Array, counted, quoted
 from lossdsl.errors import InputError, did_you_mean
 from lossdsl.loss import Loss
+from lossdsl.models.recipe import target_names
 from lossdsl.models.rows import Rows, check_input_names, read_rows
 from lossdsl.models.targets import Targets
 from lossdsl.models.task import Task, Wishes, infer_task
@@ -31,8 +32,7 @@ class Dataset:
         rows = read_rows(table, sample_weight, inputs, ())
         if y is None:
             return cls(rows, None, positive)
-        names = [y] if isinstance(y, str) else y
-        if isinstance(y, str) or _are_names(names, table):
+        if names := target_names(y, table):
             labels = table.select(names)
             features = rows.table.drop(set(labels.names) & set(rows.table.names))
             return cls(replace(rows, tables={"pred": features}), labels, positive)
@@ -97,9 +97,3 @@ def check_inputs(
                 f"{quoted(name)} has several values, but the metric reads it too, and must be the same for "
                 f"all trials. Give the metric its own value, as in quantile(q=0.9), or another name for it."
             )
-
-
-def _are_names(y: Any, table: Table) -> bool:
-    """A list as long as the table has a class for each row."""
-    is_short = isinstance(y, list) and len(y) != len(table) and len(y) <= len(table.names)
-    return is_short and table.named and all(isinstance(name, str) for name in y)

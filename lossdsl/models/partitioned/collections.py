@@ -36,7 +36,8 @@ def dataset_of(given: Given) -> Dataset:
     # In one pass, since they are often columns of one frame.
     heights = computed({key: _heights(lazy[key], own) for key, own in partitions.items()}, client, None)
     own_heights = heights[id(given.features)]
-    arguments, per_row = sort_arguments(given, sum(own_heights))
+    head = as_table(_empty(given.features))
+    arguments, per_row = sort_arguments(given, head, sum(own_heights))
     sources = {FEATURES: given.features} | {n: x if is_dask(x) else as_table(x) for n, x in per_row.items()}
     check_heights(
         sum(own_heights), {n: sum(heights[id(x)]) if is_dask(x) else len(x) for n, x in sources.items()}
@@ -53,7 +54,6 @@ def dataset_of(given: Given) -> Dataset:
         dask.delayed(_shard)(span.start, {name: overlaps(source, span) for name, source in sources.items()})
         for span in spans
     ]
-    head = as_table(_empty(given.features))
     return Dataset(arguments, head, shards, [span.stop - span.start for span in spans], client)
 
 

@@ -16,7 +16,7 @@ from lossdsl.data.table import counted
 from lossdsl.errors import InputError
 from lossdsl.models.partitioned.pieces import FEATURES, LABEL, Arguments, Piece
 from lossdsl.models.partitioned.threads import in_threads, thread_count
-from lossdsl.models.recipe import ColumnNames, Given, Recipe
+from lossdsl.models.recipe import ColumnNames, Given, Recipe, target_names
 from lossdsl.models.rows import WEIGHT, sorted_input
 
 T = TypeVar("T")
@@ -53,9 +53,6 @@ class Dataset:
 
             return dataset_of(given)
         features = features if isinstance(features, ParquetTable) else as_table(features)
-        arguments, per_row = sort_arguments(given, len(features))
-        tables = {name: as_table(values) for name, values in per_row.items()}
-        check_heights(len(features), {name: len(table) for name, table in tables.items()})
         runs: Sequence[ParquetTable | Table]
         if isinstance(features, ParquetTable):
             head, runs, client = features.head, features.each_run(), client or features.client
@@ -64,6 +61,9 @@ class Dataset:
                 features, source=None, row_numbers=range(len(features)), row_word="row", locate=None
             )
             head, runs = features.take(slice(0)), [features]
+        arguments, per_row = sort_arguments(given, head, len(features))
+        tables = {name: as_table(values) for name, values in per_row.items()}
+        check_heights(len(features), {name: len(table) for name, table in tables.items()})
         heights = list(map(len, runs))
         spans = [slice(*ends) for ends in pairwise(accumulate(heights, initial=0))]
         shards: list[Any] = [
@@ -102,17 +102,11 @@ def needed(files: ParquetTable, recipe: Recipe, also: Iterable[str]) -> ParquetT
     return files.select([*recipe.encoder.match(files.head), *bound, *also])
 
 
-def sort_arguments(given: Given, height: int) -> tuple[Arguments, dict[str, Any]]:
+def sort_arguments(given: Given, head: Table, height: int) -> tuple[Arguments, dict[str, Any]]:
     """Parts what is the same for all rows from what has a value for each."""
-    y = given.y
-    per_row: dict[str, Any] = {}
+    y = ColumnNames(target_names(given.y, head, height)) or None
+    per_row = {LABEL: given.y} if y is None and given.y is not None else {}
     fixed: dict[str, Any] = {}
-    if isinstance(y, str) or (
-        isinstance(y, list) and len(y) != height and all(isinstance(n, str) for n in y)
-    ):
-        y = ColumnNames([y] if isinstance(y, str) else y)
-    elif y is not None and not isinstance(y, ColumnNames):
-        per_row[LABEL], y = y, None
     for name, value in {**given.inputs, WEIGHT: given.sample_weight}.items():
         if isinstance(value, str) or (value is None and name == WEIGHT) or np.isscalar(value):
             fixed[name] = value
