@@ -4,8 +4,10 @@
     python benchmarks/boosting.py quality [table ...]
     python benchmarks/boosting.py speed
 
-Quality: 100 trees with the engine's defaults, and every fifth row held out. A ratio is the formula's test
-loss over the built-in's, on the same labels. Speed: a million rows, against a callback that subtracts.
+Quality: 100 trees with the engine's defaults, and every fifth row held out. A ratio is a test loss over that
+of the built-in objective, on the same labels. The control is the built-in objective itself at a learning
+rate 1% higher, which shows how far ratios scatter by chance.
+Speed: a million rows, against a callback that subtracts.
 """
 
 import sys
@@ -22,6 +24,8 @@ import lossdsl
 
 ENGINES = ("lightgbm", "xgboost")
 SCALES = (1, 1e-4, 1e4)
+# Each engine's own default, and that of Boosted.
+LEARNING_RATES = {"lightgbm": (0.1,), "xgboost": (0.3, 0.1)}
 
 
 @dataclass(frozen=True)
@@ -51,17 +55,38 @@ CASES = {
     # Scored by absolute error.
     "pseudo-Huber": case("sqrt(1 + (pred - label)^2) - 1", None, "l1", "reg:absoluteerror"),
 }
-TABLES = DATASETS | {
+TUNED = DATASETS | {
     "penguins": Dataset("palmerpenguins::penguins", "body_mass_g"),
     "species": Dataset("palmerpenguins::penguins", "species", "cross_entropy_logits"),
     "insurance": Dataset("MASS::Insurance", "Claims"),
     "visits": Dataset("AER::NMES1988", "visits"),
-    # These played no part in tuning the curvature.
     "budgets": Dataset("Ecdat::BudgetFood", "totexp"),
     "pharmacy": Dataset("Ecdat::VietNamI", "pharvis"),
     "texas": Dataset("ggplot2::txhousing", "median"),
-    "default": Dataset("ISLR::Default", "default", "bce_logits"),
+    "colleges": Dataset("ISLR::College", "Apps"),
+    "medical": Dataset("Ecdat::MedExp", "med"),
 }
+# No rule or constant was chosen with these in view. Keep it so.
+UNTOUCHED = {
+    "mileage": Dataset("ISLR::Auto", "mpg", drop=("name",)),
+    "carseats": Dataset("ISLR::Carseats", "Sales"),
+    "sacramento": Dataset("modeldata::Sacramento", "price", drop=("city", "zip")),
+    "articles": Dataset("AER::PhDPublications", "articles"),
+    "scores": Dataset("AER::CollegeDistance", "score"),
+    "earnings": Dataset("AER::PSID7682", "wage", drop=("id",)),
+    "hours": Dataset("Ecdat::Workinghours", "hours"),
+    "contacts": Dataset("Ecdat::DoctorContacts", "mdu"),
+    "hotels": Dataset(
+        "modeldata::hotel_rates", "avg_price_per_room", drop=("arrival_date", "agent", "company", "country")
+    ),
+    "spells": Dataset("Ecdat::UnempDur", "spell"),
+    "default": Dataset("ISLR::Default", "default", "bce_logits"),
+    "attrition": Dataset("modeldata::attrition", "Attrition", "bce_logits"),
+    "mortgages": Dataset("AER::HMDA", "deny", "bce_logits"),
+    "votes": Dataset("carData::BEPS", "vote", "cross_entropy_logits"),
+    "poverty": Dataset("carData::WVS", "poverty", "cross_entropy_logits"),
+}
+TABLES = TUNED | UNTOUCHED
 
 
 def train(engine, params, X, y, objective=None, start=None, rounds=100):
@@ -72,25 +97,33 @@ def train(engine, params, X, y, objective=None, start=None, rounds=100):
     return xgboost.train(params, xgboost.DMatrix(X, y, base_margin=margin), rounds, obj=objective)
 
 
-def loss_ratio(engine: str, name: str, X: np.ndarray, y: np.ndarray) -> float:
+def loss_ratios(engine: str, rate: float, name: str, X: np.ndarray, y: np.ndarray) -> dict[str, float]:
+    """For the objective, the control, and Boosted if the learning rate is its own."""
     chosen, is_test = CASES[name], np.arange(len(y)) % 5 == 0
     training, test = (X[~is_test], y[~is_test]), X[is_test]
-    objective = getattr(lossdsl.compile(chosen.formula, output=chosen.output), f"to_{engine}")()
+    loss = lossdsl.compile(chosen.formula, output=chosen.output)
+    objective = getattr(loss, f"to_{engine}")()
     start = objective.initial_score(training[1])
-    shared = {"num_class": len(start)} if np.ndim(start) else {}
-    typed = train(engine, shared, *training, objective, start)
-    built_in = train(engine, shared | getattr(chosen, engine), *training)
-    preds = (
-        objective.predict(typed, test),
-        built_in.predict(test if engine == "lightgbm" else xgboost.DMatrix(test)),
-    )
+    shared = {"learning_rate": rate} | ({"num_class": len(start)} if np.ndim(start) else {})
+
+    def built_in(**changed):
+        booster = train(engine, shared | getattr(chosen, engine) | changed, *training)
+        return booster.predict(test if engine == "lightgbm" else xgboost.DMatrix(test))
+
+    preds = {
+        "objective": objective.predict(train(engine, shared, *training, objective, start), test),
+        "control": built_in(learning_rate=1.01 * rate),
+    }
+    model = lossdsl.Boosted(loss, engine)
+    if model.learning_rate == rate:
+        preds["Boosted"] = model.fit(*training).predict(test)
     score = lossdsl.compile("mae" if name == "pseudo-Huber" else chosen.formula)
-    ours, theirs = (score(pred.astype(float), y[is_test]) for pred in preds)
-    return ours / theirs
+    theirs = score(built_in().astype(float), y[is_test])
+    return {route: score(pred.astype(float), y[is_test]) / theirs for route, pred in preds.items()}
 
 
 def quality(tables=TABLES, scales=SCALES, cases=CASES, engines=ENGINES) -> list[dict]:
-    """One row for each table, loss, engine and scale of the labels."""
+    """One row for each table, loss, engine, learning rate, scale of the labels and route."""
     results = []
     for table in tables:
         frame, target = TABLES[table].load()
@@ -107,13 +140,17 @@ def quality(tables=TABLES, scales=SCALES, cases=CASES, engines=ENGINES) -> list[
                 "table": table,
                 "loss": name,
                 "engine": engine,
+                "rate": rate,
                 "scale": scale,
-                "ratio": loss_ratio(engine, name, X, y * scale),
+                "route": route,
+                "ratio": ratio,
             }
             for name in names
             if name in cases
             for engine in engines
+            for rate in LEARNING_RATES[engine]
             for scale in ((1,) if name == "pseudo-Huber" else own_scales)
+            for route, ratio in loss_ratios(engine, rate, name, X, y * scale).items()
         ]
     return results
 
@@ -158,7 +195,7 @@ def speed(
 
     names = ["bare", *(names or ("squared", "pseudo-Huber", "logistic"))]
     for name in names[1:]:
-        loss_ratio("lightgbm", name, X[:1000], labels.get(name, signal)[:1000])
+        loss_ratios("lightgbm", 0.1, name, X[:1000], labels.get(name, signal)[:1000])
     results = []
     for engine in ENGINES:
         runs = [[seconds(engine, name) for name in names] for _ in range(repeats)]
@@ -176,17 +213,26 @@ def speed(
     return results
 
 
+def report(results: pd.DataFrame) -> None:
+    results = results.assign(untouched=results["table"].isin(UNTOUCHED), missed=~(results["ratio"] <= 1.03))
+    misses = results[results["missed"] & (results["route"] != "control")]
+    by_table = misses.pivot_table("ratio", ["route", "loss", "engine", "rate", "table"], "scale")
+    print(by_table.round(3).to_string(na_rep=""), end="\n\n")
+    for groups in (["loss", "route"], ["engine", "rate", "route"], ["route"]):
+        summary = results.groupby(["untouched", *groups]).agg(
+            runs=("ratio", "size"),
+            misses=("missed", "sum"),
+            geometric_mean=("ratio", lambda ratios: np.exp(np.log(ratios).mean())),
+            worst=("ratio", "max"),
+        )
+        print(summary.round(3).to_string(), end="\n\n")
+
+
 def main() -> None:
     if sys.argv[1:2] == ["speed"]:
         print(pd.DataFrame(speed()).round(3).to_string(index=False))
         return
-    results = pd.DataFrame(quality(sys.argv[2:] or TABLES))
-    by_table = results.pivot_table("ratio", ["loss", "table"], ["engine", "scale"], sort=False)
-    print(by_table.sort_index(level=0, sort_remaining=False).round(3).to_string(na_rep=""), end="\n\n")
-    summary = results.groupby(["loss", "engine"], sort=False)["ratio"].agg(
-        runs="size", within_3_percent=lambda ratios: (ratios <= 1.03).sum(), median="median", worst="max"
-    )
-    print(summary.round(3).to_string())
+    report(pd.DataFrame(quality(sys.argv[2:] or TABLES)))
 
 
 if __name__ == "__main__":

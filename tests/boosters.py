@@ -45,8 +45,8 @@ class LightGBM:
         results = self.module.cv(params, data, 20, nfold=3, stratified=False, feval=objective.metric)
         return results["valid loss-mean"]
 
-    def built_in_scores(self, params, X, y, test):
-        return self.module.train(self.params | params, self.data(X, y), 100).predict(test, raw_score=True)
+    def built_in_scores(self, params, X, y, test, rounds):
+        return self.module.train(self.params | params, self.data(X, y), rounds).predict(test, raw_score=True)
 
     def wrapper(self, kind, **params):
         return getattr(self.module, f"LGBM{kind}")(verbose=-1, n_jobs=1, **params)
@@ -83,8 +83,8 @@ class XGBoost:
         keywords = {"obj": objective, "custom_metric": objective.metric, "as_pandas": False}
         return self.module.cv(self.params, data, 20, nfold=3, **keywords)["test-loss-mean"]
 
-    def built_in_scores(self, params, X, y, test):
-        booster = self.module.train(self.params | params, self.data(X, y), 100)
+    def built_in_scores(self, params, X, y, test, rounds):
+        booster = self.module.train(self.params | params, self.data(X, y), rounds)
         return booster.inplace_predict(test, predict_type="margin")
 
     def wrapper(self, kind, **params):

@@ -124,7 +124,9 @@ class BoosterObjective:
             if dataset.begins_at(matrix):
                 self._record.seen_start = matrix[0].astype(np.float64)
             gradient, hessian = (dataset.safe or dataset.batch.derivatives)(matrix)
-        return gradient.reshape(np.shape(scores)), hessian.reshape(np.shape(scores))
+        # A worker without rows gets scores without columns, yet must answer with one for each output.
+        shape = np.shape(scores) if gradient.size else gradient.shape
+        return gradient.reshape(shape), hessian.reshape(shape)
 
     def _workers(self) -> Workers | None:
         """Those that this thread is training with, if any."""
@@ -134,21 +136,22 @@ class BoosterObjective:
         self, workers: Workers, scores: ArrayLike, label: ArrayLike, weights: ArrayLike | None
     ) -> tuple[Array, Array]:
         """Every worker tunes the curvature on the same pooled rows, and applies it to its own."""
-        self._check_divisible(np.shape(scores)[-1] if np.ndim(scores) > 1 else 1)
-        own = [np.empty((0, 1))] * 3
+        matrix = labels = own_weights = np.empty((0, 1))
         if np.size(scores):
-            own = [as_matrix("pred", scores), as_matrix("label", label)]
-            own.append(_given_weights(weights, np.ones((len(own[0]), 1))))
-        pooled_scores, pooled_label, pooled_weights = workers.pool(*own)
+            matrix, labels = as_matrix("pred", scores), as_matrix("label", label)
+            own_weights = _given_weights(weights, np.ones((len(matrix), 1)))
+        pooled_scores, pooled_label, pooled_weights = workers.pool(matrix, labels, own_weights)
         with workers.failing_together():
+            self._check_divisible(pooled_scores.shape[1])
             pooled = self._dataset(pooled_label, pooled_weights, pooled_scores.shape[1])
             if pooled.begins_at(pooled_scores):
                 self._check_start(pooled_scores[0])
-            if not own[2].any():
-                return np.zeros(np.shape(scores)), np.zeros(np.shape(scores))
+            if not own_weights.any():
+                zeros = np.zeros((len(matrix), pooled.batch.outputs))
+                return zeros, zeros.copy()
             part = self._batch(label, weights, pooled.batch.outputs)
             return (
-                pooled.safe.of_part(part, own[0], pooled_scores) if pooled.safe else part.derivatives(own[0])
+                pooled.safe.of_part(part, matrix, pooled_scores) if pooled.safe else part.derivatives(matrix)
             )
 
     def _check_divisible(self, outputs: int) -> None:

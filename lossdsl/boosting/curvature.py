@@ -25,7 +25,7 @@ _CELLS_IN_CACHE = 1 << 15
 _KINK_SHARE = 0.4
 # A typical row's gain, in units of the booster's threshold. Raising small gains weakens its other limits on
 # a split, so they are raised only until the threshold takes their place, at about the gain of noise.
-_GAIN_MARGIN = 0.2
+_GAIN_MARGIN = 0.1
 
 
 class SafeDerivatives:
@@ -102,8 +102,8 @@ class SafeDerivatives:
         curvature = safe_derivatives(watched, limits, "C", self.dtype)[1]
         total, mass = curvature.sum(axis=0, dtype=np.float64), watched.weights @ (curvature > 0)
         typical = np.divide(total, mass, out=np.ones(len(total)), where=total > 0)
-        # A mean of 1 makes settings count rows. It is less where a steep side's few rows would pass for many.
-        mean = 2 * np.minimum(profile.tilt, 1) / (1 + profile.tilt)
+        # A mean of 1 makes settings count rows. At a lopsided kink they count the steep side's.
+        mean = np.minimum(profile.tilt, 1 / profile.tilt)
         mean = np.maximum(mean, _GAIN_MARGIN * self.conventions.least_gain / (least / self.unit) ** 2)
         factor = np.where(aimed, mean / typical, self._multiple)
         return self._scaled(replace(limits, flat=np.where(aimed, typical, 0)), factor)

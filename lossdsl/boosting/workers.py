@@ -33,12 +33,14 @@ class Workers:
 
     def pool(self, scores: Array, label: Array, weights: Array) -> tuple[Array, Array, Array]:
         """Rows that stand for all the workers' rows, by their weights. They are the same in every round."""
-        height, outputs = scores.shape
+        height = len(scores)
         rows = some_rows(height, max(_POOLED_ROWS // self.count, _LEAST_SHARED_ROWS))
         if len(rows) < height:
             rows = np.union1d(rows, telling_rows({"label": label}, height))
         own = np.column_stack([scores[rows], label[rows], weights[rows]]).astype(np.float64)
-        shared, total = self.exchange(np.array([len(rows), height], np.float64)).sum(axis=0)
+        counts = self.exchange(np.array([len(rows), *scores.shape], np.float64))
+        # A worker without rows doesn't know the number of outputs.
+        (shared, total), outputs = counts[:, :2].sum(axis=0), int(counts[:, 2].max())
         own[:, -1] *= height * shared / (max(len(rows), 1) * total)
         pooled = np.concatenate([part for part in self.gather(own) if len(part)])
         return pooled[:, :outputs], pooled[:, outputs:-1], pooled[:, -1]

@@ -23,7 +23,7 @@ from lossdsl.models.reporting import Progress, Reporter
 from lossdsl.models.rows import WEIGHT, Rows
 
 _PREFIXES = ("", "val_")
-# Setting leaves sorts the rows in every round. With more rows than this, the safe curvature does as well.
+# Setting leaves sorts the rows in every round, which would slow down training on more than this.
 _MOST_ROWS_TO_SORT = 200_000
 
 

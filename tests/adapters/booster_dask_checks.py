@@ -6,7 +6,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pytest
-from boosters import XGBoost, classes, everywhere, fitted, houses
+from boosters import LightGBM, XGBoost, classes, everywhere, fitted, houses
 from distributed import get_worker, wait
 
 import lossdsl
@@ -137,6 +137,55 @@ def test_xgboosts_metric_weighs_all_the_rows(cluster):
     }.items():
         with pytest.raises(InputError, match=message):
             objective.predict(result, features, given).compute()
+
+
+def test_a_worker_may_have_only_validation_rows(cluster):
+    objective, few = lossdsl.compile("quantile", q=[0.2, 0.8]).to_xgboost(), slice(None, None, 5)
+    training, validation = (
+        xgboost_dask.DaskDMatrix(cluster, spread(cluster, X[rows]), spread(cluster, Y[rows]))
+        for rows in (few, slice(None))
+    )
+    params = {"num_class": 2, "disable_default_eval_metric": True}
+    watching = {"evals": [(validation, "all")], "custom_metric": objective.metric, "verbose_eval": False}
+    result = xgboost_dask.train(cluster, params, training, ROUNDS, obj=objective, **watching)
+    pred = objective.predict(result, X)
+    assert result["history"]["all"]["loss"][-1] == pytest.approx(objective.loss(pred, Y[:, None]), rel=1e-4)
+    np.testing.assert_allclose(np.mean(Y[few, None] < pred[few], axis=0), [0.2, 0.8], atol=0.05)
+
+
+def test_one_workers_bad_label_stops_both(cluster):
+    objective = lossdsl.compile("gamma_deviance", output="exp").to_xgboost()
+    model = xgboost_dask.DaskXGBRegressor(objective=objective, eval_metric=objective.metric, n_estimators=2)
+    features, spoilt = spread(cluster, X), spread(cluster, np.append(Y[1:], -1))
+    with pytest.raises(LossError, match="NaN"):
+        model.fit(features, spread(cluster, Y), eval_set=[(features, spoilt)], verbose=False)
+    # A worker that was left waiting would have no thread for this.
+    assert cluster.gather([cluster.submit(abs, -1, workers=[w], pure=False) for w in cluster.nthreads()]) == [
+        1,
+        1,
+    ]
+
+
+def test_lightgbms_metric_is_that_of_one_workers_rows(cluster):
+    objective, data = MAE.to_lightgbm(), (spread(cluster, X), spread(cluster, Y))
+    model = lightgbm.DaskLGBMRegressor(objective=objective, n_estimators=3, verbose=-1)
+    model.fit(*data, eval_X=data[0], eval_y=data[1], eval_metric=objective.metric)
+    errors = np.abs(objective.predict(model, X) - Y)
+    [curves] = model.evals_result_.values()
+    assert curves["loss"][-1] in [pytest.approx(part.mean(), rel=1e-5) for part in np.split(errors, [1000])]
+
+
+def test_a_lightgbm_that_hides_its_network_is_refused(cluster):
+    def look_for(symbols):
+        import lossdsl.adapters.lightgbm as adapter
+
+        adapter._NETWORK_SYMBOLS, before = tuple(symbols), adapter._NETWORK_SYMBOLS
+        return before
+
+    [real] = set(map(tuple, cluster.run(look_for, ("missing", "missing")).values()))
+    with pytest.raises(InputError, match="no way to agree"):
+        fit(cluster, LightGBM(), MAE.to_lightgbm(), X, Y)
+    cluster.run(look_for, real)
 
 
 def test_mistakes_stop_every_worker(cluster, engine):

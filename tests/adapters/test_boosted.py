@@ -67,6 +67,33 @@ def test_several_targets_with_gaps(boosted):
     assert (np.abs(pred - targets).mean(axis=0) < 0.2 * targets.std(axis=0)).all()
 
 
+def test_leaves_get_their_rows_best_step_under_a_kink_that_differs_by_row(boosted):
+    generator = np.random.default_rng(0)
+    group, (cost, weights) = np.sign(X[:, :1]), generator.uniform(0.2, 5, (2, len(Y)))
+    model = boosted("max(cost*(label - pred), pred - label)", n_estimators=1, learning_rate=1)
+    pred = model.fit(group, Y, weights, cost=cost).predict(group)
+    for rows in (group[:, 0] < 0, group[:, 0] > 0):
+        labels = np.sort(Y[rows])
+        residuals = Y[rows] - labels[:, None]
+        best = np.argmin(np.maximum(cost[rows] * residuals, -residuals) @ weights[rows])
+        assert labels[best - 1] <= pred[rows][0] <= labels[best + 1]
+
+
+def test_set_leaves_are_saved_for_every_output(boosted, tmp_path):
+    targets = np.column_stack([Y, X[:, 3]])
+    targets[::3, 0] = np.nan
+    boosted("where(isnan(label), 0, abs(pred - label))").fit(X, targets).save(tmp_path / "model")
+    model = lossdsl.load(tmp_path / "model")
+    assert model.evaluate(X, targets)["loss"] == pytest.approx(model.history_["loss"][-1], rel=1e-5)
+    assert (np.nanmean(np.abs(model.predict(X) - targets), axis=0) < 0.2 * np.nanstd(targets, axis=0)).all()
+
+
+def test_a_monotone_constraint_holds_under_a_kinked_loss(boosted):
+    model = boosted("mae", monotone_constraints=(1, 0, 0, 0)).fit(X, Y)
+    rises = model.predict(np.add(X, [0.05, 0, 0, 0])) - model.predict(X)
+    assert rises.min() >= 0 < rises.mean()
+
+
 def test_text_classes_and_the_model_file(boosted, tmp_path):
     penguins = pd.read_csv(DATA / "penguins.csv")
     model = boosted("cross_entropy", max_depth=3).fit(penguins, "species")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from boosters import LightGBM, classes, fitted, houses
+from boosters import LightGBM, XGBoost, classes, everywhere, fitted, houses
 
 import lossdsl
 
@@ -13,37 +13,80 @@ X, Y = houses(4000)
 TEST_X, TEST_Y = houses(4000, seed=1)
 MAE = lossdsl.compile("mae")
 
-# A formula and its output, with the built-in objective of LightGBM and of XGBoost.
+# The built-in objectives of LightGBM and of XGBoost.
 BUILT_IN = {
-    "absolute": ("abs(pred - label)", None, {"objective": "l1"}, {"objective": "reg:absoluteerror"}),
+    "squared": ({"objective": "l2"}, {"objective": "reg:squarederror"}),
+    "absolute": ({"objective": "l1"}, {"objective": "reg:absoluteerror"}),
     "quantile": (
-        "r = label - pred; max(0.9*r, -0.1*r)",
-        None,
         {"objective": "quantile", "alpha": 0.9},
         {"objective": "reg:quantileerror", "quantile_alpha": 0.9},
     ),
-    "poisson": ("poisson", "exp", {"objective": "poisson"}, {"objective": "count:poisson"}),
-    "gamma": ("gamma_deviance", "exp", {"objective": "gamma"}, {"objective": "reg:gamma"}),
-    "tweedie": ("tweedie", "exp", {"objective": "tweedie"}, {"objective": "reg:tweedie"}),
+    "poisson": ({"objective": "poisson"}, {"objective": "count:poisson"}),
+    "gamma": ({"objective": "gamma"}, {"objective": "reg:gamma"}),
+    "tweedie": ({"objective": "tweedie"}, {"objective": "reg:tweedie"}),
+    "logistic": ({"objective": "binary"}, {"objective": "binary:logistic"}),
 }
+KINKED = {"absolute": "3*abs(pred - label)", "quantile": "r = label - pred; max(9*r, -r)"}
 
 
-def raw_scores(loss, pred):
-    return np.log(pred) if loss.output == "exp" else pred
+def built_in_scores(engine, kind, features, y, test, rounds=100):
+    return engine.built_in_scores(BUILT_IN[kind][engine.name == "xgboost"], features, y, test, rounds)
 
 
-@pytest.mark.parametrize("kind", BUILT_IN)
-def test_as_good_as_the_built_in_objective_in_any_units(engine, kind):
-    formula, output, *params = BUILT_IN[kind]
-    loss = lossdsl.compile(formula, output=output)
-    # One table's ratio varies by a few percent, so each unit gets a table of its own.
-    ratios = []
-    for seed, unit in enumerate((1e-4, 1, 1e4), start=2):
+@pytest.mark.parametrize("unit", [1e-4, 1, 1e4])
+@pytest.mark.parametrize(
+    ("kind", "formula", "output"),
+    [
+        ("poisson", "poisson", "exp"),
+        ("poisson", "7*(exp(pred) - label*pred)", None),
+        ("gamma", "gamma_deviance", "exp"),
+        ("tweedie", "tweedie", "exp"),
+        ("tweedie", "1e-3*(label/sqrt(pred) + sqrt(pred))", "exp"),
+    ],
+)
+def test_any_spelling_of_a_glm_grows_the_built_in_trees(engine, kind, formula, output, unit):
+    features, y = X[:500], unit * 200 * Y[:500] ** 0.25
+    assert y.max() < 2 * y.mean(), "a bound on the step would apply"
+    pred = fitted(engine, lossdsl.compile(formula, output=output), features, y, 5)(features)
+    expected = built_in_scores(engine, kind, features, y, features, 5)
+    np.testing.assert_allclose(np.log(pred) if output else pred, expected, atol=1e-4)
+
+
+def test_no_row_of_counts_asks_xgboost_for_more_than_its_own_longest_rise():
+    y = np.append(np.ones(999), 1000)
+    objective = XGBoost().objective(lossdsl.compile("poisson", output="exp"))
+    gradient, hessian = objective(y, np.full(len(y), objective.initial_score(y)))
+    assert np.max(-gradient / hessian) == pytest.approx(0.7)
+
+
+@pytest.mark.parametrize(
+    ("kind", "formula", "output"),
+    [
+        *((kind, formula, None) for kind, formula in KINKED.items()),
+        ("poisson", "poisson", "exp"),
+        ("gamma", "gamma_deviance", "exp"),
+        ("tweedie", "tweedie", "exp"),
+    ],
+)
+def test_in_any_units_as_good_as_the_built_in_objective_in_ordinary_ones(engine, kind, formula, output):
+    loss, ratios = lossdsl.compile(formula), []
+    # Once trees differ at all, one table's ratio scatters by some percent: see the benchmark's control.
+    # At 1e-12, XGBoost's own GLMs grow no tree at all.
+    for seed, unit in enumerate((1e-4, 1, 1e4, 1e-12) if output else (1e-4, 1, 1e4), start=2):
         features, y = houses(4000, seed)
-        built_in = engine.built_in_scores(params[engine.name == "xgboost"], features, y, TEST_X)
-        pred = fitted(engine, loss, features, y * unit)(TEST_X) / unit
-        ratios.append(loss(raw_scores(loss, pred), TEST_Y) / loss(built_in, TEST_Y))
+        pred = fitted(engine, lossdsl.compile(formula, output=output), features, y * unit)(TEST_X) / unit
+        scores = built_in_scores(engine, kind, features, y, TEST_X)
+        ratios.append(loss(pred, TEST_Y) / loss(np.exp(scores) if output else scores, TEST_Y))
     assert np.mean(ratios) < 1.03
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1e4])
+@pytest.mark.parametrize("kind", KINKED)
+def test_boosted_grows_the_built_in_trees_for_a_kinked_loss(engine, kind, unit):
+    features, y = X[:500], Y[:500] * unit
+    model = lossdsl.Boosted(KINKED[kind], engine.name, n_estimators=5, threads=1).fit(features, y)
+    expected = built_in_scores(engine, kind, features, y, features, 5)
+    np.testing.assert_allclose(model.predict(features), expected, rtol=1e-4)
 
 
 def test_the_logistic_loss_keeps_its_own_curvature_under_any_multiple(engine):
@@ -57,7 +100,7 @@ def test_the_logistic_loss_keeps_its_own_curvature_under_any_multiple(engine):
 def test_the_exact_hessian_fails_on_a_robust_loss():
     loss = lossdsl.compile("pseudo_huber")
     safe, exact = (MAE(fitted(LightGBM(), loss, X, Y, hessian=h)(TEST_X), TEST_Y) for h in ("safe", "exact"))
-    assert safe < 1.03 * MAE(LightGBM().built_in_scores({"objective": "l1"}, X, Y, TEST_X), TEST_Y)
+    assert safe < 1.03 * MAE(built_in_scores(LightGBM(), "absolute", X, Y, TEST_X), TEST_Y)
     assert exact > 3 * safe
 
 
@@ -86,10 +129,14 @@ def test_awkward_losses_close_most_of_the_gap_to_the_truth(engine, formula, outp
     ("formula", "output", "threshold"),
     [("hinge", None, 0), ("focal_logits", None, 0), ("dice", "sigmoid", 0.5)],
 )
-def test_awkward_classifiers_train(engine, formula, output, threshold):
+def test_awkward_classifiers_are_not_significantly_worse_than_the_logistic_loss(
+    engine, formula, output, threshold
+):
     (features, y), (test, test_y) = classes(2), classes(2, seed=1)
     pred = fitted(engine, lossdsl.compile(formula, output=output), features, y, 50)(test)
-    assert np.mean((pred > threshold) == test_y) > np.mean((test[:, 1] > test[:, 0]) == test_y) - 0.05
+    logistic = built_in_scores(engine, "logistic", features, y, test, 50)
+    gained = ((pred > threshold) == test_y).astype(int) - ((logistic > 0) == test_y)
+    assert gained.mean() > -3 * gained.std() / np.sqrt(len(gained))
 
 
 @pytest.mark.parametrize("unit", [1e-4, 1e4])
@@ -100,14 +147,18 @@ def test_a_log_scale_is_learned_beside_a_location(engine, unit):
     assert np.corrcoef(pred[:, 1], np.log(TEST_Y))[0, 1] > 0.8
 
 
-def test_outputs_whose_minimisers_depend_on_each_other(engine):
-    dose = np.random.default_rng(0).uniform(-1, 1, len(Y))
-    loss = lossdsl.compile("abs(pred[0] + dose*pred[1] - label)")
-    pred = fitted(engine, loss, X[:1500], (1e3 * (X[:, 0] + dose * X[:, 1]))[:1500], 60, dose=dose[:1500])(
-        TEST_X
-    )
-    # A constant is off by 500, and minimisers that were found once, at the start, leave about 200.
-    assert np.abs(pred - 1e3 * TEST_X[:, :2]).mean() < 150
+def test_minimisers_that_depend_on_each_other_follow_the_scores(engine):
+    generator, y = np.random.default_rng(0), Y[:500]
+    dose = generator.uniform(0.5, 2, len(y))
+    objective = engine.objective(lossdsl.compile("abs(pred[0] + dose*pred[1] - label)"), dose=dose)
+    objective(y, everywhere(objective.initial_score(y), len(y)))
+    scores = generator.normal(0, 1000, (len(y), 2))
+    gradient, hessian = objective(y, scores)
+    residual = scores[:, 0] + dose * scores[:, 1] - y
+    # A row's step is its distance to the minimiser, plus a margin that all rows share.
+    margins = np.abs(gradient / hessian) - np.abs(np.column_stack([residual, residual / dose]))
+    assert margins.min() > 0
+    np.testing.assert_allclose(margins, everywhere(np.median(margins, axis=0), len(y)), rtol=1e-3)
 
 
 def test_tied_labels_do_not_freeze_the_other_rows(engine):
