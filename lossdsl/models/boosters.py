@@ -75,6 +75,9 @@ class Booster(ABC):
     def scores(self, part: int) -> Array: ...
 
     @abstractmethod
+    def limit_leaves(self, longest_step: float) -> None: ...
+
+    @abstractmethod
     def leaves(self, part: int) -> Array:
         """(rows, outputs): the number of each row's leaf in the latest round."""
 
@@ -130,9 +133,7 @@ class LightGBM(Booster):
 
     def __init__(self, parts: Sequence[Part], growth: Growth) -> None:
         lightgbm = self.library()
-        # Without feature_pre_filter=False, a table too small to split is an error under a custom objective.
-        usual = {"seed": growth.seed, "num_threads": growth.threads or 0, "verbosity": -1}
-        params: dict[str, Any] = usual | {"feature_pre_filter": False}
+        params: dict[str, Any] = {"seed": growth.seed, "num_threads": growth.threads or 0, "verbosity": -1}
         main_names = self._main_names()
         params |= {main_names.get(name, name): value for name, value in growth.params.items()}
         params |= {"objective": "none", "metric": "None", "num_class": growth.outputs}
@@ -171,6 +172,9 @@ class LightGBM(Booster):
 
         (self._booster.eval_valid if part else self._booster.eval_train)(metric)
         return seen[0]
+
+    def limit_leaves(self, longest_step: float) -> None:
+        self._booster.reset_parameter({"max_delta_step": longest_step})
 
     def leaves(self, part: int) -> Array:
         threads = self._booster.params["num_threads"]
@@ -259,6 +263,9 @@ class XGBoost(Booster):
     def scores(self, part: int) -> Array:
         scores: Array = self._booster.predict(self._sets[part], output_margin=True)
         return scores.reshape(len(scores), -1)
+
+    def limit_leaves(self, longest_step: float) -> None:
+        self._booster.set_param("max_delta_step", longest_step)
 
     def leaves(self, part: int) -> Array:
         leaves: Array = self._booster[self.rounds - 1].predict(self._sets[part], pred_leaf=True)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -118,6 +118,10 @@ def _growing(
     can_search = booster.has_free_leaves and training.height <= _MOST_ROWS_TO_SORT
     if can_search and (kinks := Kinks.of(training, safe.profile, booster.conventions)):
         return _ByLineSearch(booster, kinks, batches, dtype)
+    if booster.has_free_leaves and np.isfinite(safe.profile.rise).all():
+        # The engine can bound whole leaves, where an objective can only bound each row.
+        booster.limit_leaves(booster.conventions.longest_rise)
+        safe = SafeDerivatives(training, replace(booster.conventions, longest_rise=np.inf), dtype)
     return _ByCurvature(booster, safe, start, safe.unit, dtype)
 
 

@@ -89,6 +89,13 @@ def test_boosted_grows_the_built_in_trees_for_a_kinked_loss(engine, kind, unit):
     np.testing.assert_allclose(model.predict(features), expected, rtol=1e-4)
 
 
+def test_boosted_grows_the_built_in_trees_for_skewed_counts(engine):
+    features, y = X[:500], np.round(Y[:500] / 50)
+    model = lossdsl.Boosted("poisson", engine.name, n_estimators=5, threads=1).fit(features, y)
+    expected = built_in_scores(engine, "poisson", features, y, features, 5)
+    np.testing.assert_allclose(np.log(model.predict(features)), expected, atol=1e-4)
+
+
 def test_the_logistic_loss_keeps_its_own_curvature_under_any_multiple(engine):
     label, scores = classes(2)[1], np.linspace(-1, 1, 1500)
     share = 1 / (1 + np.exp(-scores))
