@@ -1,15 +1,16 @@
 """Reaches a Dask cluster, or starts one that only this machine can reach."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from lossdsl.errors import InputError
+from lossdsl.errors import InputError, LossError
 from lossdsl.extras import require
 
 DASK = "'dask[array,dataframe,distributed]'"
 _LOOPBACK = "127.0.0.1"
-_SECONDS_TO_CONNECT, _SECONDS_TO_FIND_A_WORKER = 10, 60
+_SECONDS_TO_CONNECT, _SECONDS_BETWEEN_LOOKS, _SECONDS_TO_FIND_A_WORKER = 10, 5, 60
 
 
 @contextmanager
@@ -36,6 +37,37 @@ def wait_for_a_worker(client: Any) -> None:
         ) from None
 
 
+def results(client: Any, futures: Sequence[Any]) -> list[Any]:
+    """As `client.gather`, but it doesn't wait for ever once every worker is gone."""
+    distributed = require("distributed", DASK)
+    while True:
+        with suppress(TimeoutError):
+            distributed.wait(futures, _SECONDS_BETWEEN_LOOKS)
+            return list(client.gather(futures))
+        wait_for_a_worker(client)
+
+
+@contextmanager
+def explaining_failures(client: Any) -> Iterator[None]:
+    """Words the failure of a cluster, or of its workers, as our own error."""
+    if client is None:
+        yield
+        return
+    distributed = require("distributed", DASK)
+    try:
+        yield
+    except distributed.KilledWorker as error:
+        raise InputError(
+            f"Workers keep dying on one task, the last at {error.last_worker.address}. They may lack the "
+            "memory for a partition; their logs would say."
+        ) from None
+    except Exception as error:
+        is_lost = isinstance(error, CancelledError | distributed.comm.CommClosedError)
+        if isinstance(error, LossError) or (client.status == "running" and not is_lost):
+            raise
+        raise InputError(f"The Dask scheduler is gone, or has lost or cancelled the work: {error}") from None
+
+
 @contextmanager
 def local_cluster(workers: int = 2, **options: Any) -> Iterator[Any]:
     """A client with its own worker processes, of one thread each. `options` go to `LocalCluster`.
@@ -47,6 +79,7 @@ def local_cluster(workers: int = 2, **options: Any) -> Iterator[Any]:
         "n_workers": workers,
         "threads_per_worker": 1,
         "host": _LOOPBACK,
+        "protocol": "tcp://",
         "dashboard_address": None,
         "scheduler_kwargs": {"dashboard_address": f"{_LOOPBACK}:0"},
     }

@@ -32,7 +32,6 @@ def predict(
         list[str] | None,
         typer.Option(metavar="A,B", help="Columns, such as an ID, to put beside the predictions."),
     ] = None,
-    stream: Stream = None,
     sheet: arguments.Sheet = None,
     decimal: arguments.Decimal = None,
     encoding: arguments.Encoding = None,
@@ -41,6 +40,7 @@ def predict(
     check_output("--out", out, "table", [model_file, data])
     from lossdsl.cli.progress import reporting
     from lossdsl.cli.results import predicted_parts
+    from lossdsl.data.parquet import is_parquet
     from lossdsl.data.table import counted
     from lossdsl.data.writing import write_table
     from lossdsl.models import load
@@ -48,7 +48,7 @@ def predict(
     with reporting() as reporter:
         model = load(model_file)
         as_text = [*model.encoder_.category_columns, *possible_names(copy)]
-        source = open_source(Reading(sheet, decimal, encoding), data, as_text, stream)
+        source = open_source(Reading(sheet, decimal, encoding), data, as_text, is_parquet(data))
         parts = predicted_parts(model, source, column_list(head_of(source), copy), reporter.note)
         if out is None:
             write_table(parts, sys.stdout.buffer)

@@ -11,9 +11,6 @@ from lossdsl.errors import InputError
 if TYPE_CHECKING:
     from lossdsl.data import ParquetTable, Table
 
-# Not worth the time that it takes to load the streaming reader.
-_SMALL_FILE_BYTES = 1 << 20
-
 Stream = Annotated[
     bool | None,
     option("", "Read Parquet a part at a time. By default, if it is large.", "--stream/--no-stream"),
@@ -32,15 +29,12 @@ def open_source(
             needy = "--scheduler" if client else "--stream"
             raise InputError(f"{needy} needs a Parquet file or a folder of them, which {path} is not.")
         return reading.table(path, as_text)
-    is_small = given.is_file() and given.stat().st_size < _SMALL_FILE_BYTES
-    if not (stream or client) and (stream is False or is_small):
-        return reading.table(path, as_text)
     if reading.sheet is not None:
         raise InputError(f"{path} is not a workbook, so it has no sheet {reading.sheet!r}.")
     files = scan_parquet(path, client)
     for note in files.head.notes:
         say(note)
-    return files if stream or client or files.is_large else files.whole()
+    return files if stream or client or (stream is None and files.is_large) else files.whole()
 
 
 def head_of(source: "Table | ParquetTable") -> "Table":

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from lossdsl.data.census import Census
 from lossdsl.data.features import CYCLE_DAYS, CategoryFeature, DateFeature, Feature, NumberFeature
 from lossdsl.data.notes import Tell
 from lossdsl.data.table import Array, Table, counted, folded, listed, quoted
 from lossdsl.errors import InputError
 
-_MOST_CATEGORIES = 100
+MOST_CATEGORIES = 100
 _FEWEST_CATEGORIES = 4
 # Shared by all columns of text, so that a table with many of them stays narrow too.
 _CATEGORY_BUDGET = 900
@@ -28,22 +29,39 @@ class _SetAside(Exception):
     """The column is no use as a feature, for the reason given."""
 
 
-def choose_features(table: Table, rows: Array | None, tell: Tell, is_sample: bool = False) -> list[Feature]:
-    """The rows of a sample are numbered by their positions in the whole."""
+class _NothingYet(_SetAside):
+    """With other rows, the column could be this feature."""
+
+    def __init__(self, reason: str, feature: Feature) -> None:
+        super().__init__(reason)
+        self.feature = feature
+
+
+def choose_features(
+    table: Table, rows: Array | None, tell: Tell, census: Census | None = None, expects_more: bool = False
+) -> list[Feature]:
+    """With a `census`, the table is a sample, whose rows are numbered by their positions in the whole.
+
+    If it `expects_more` rows, a column that is empty or constant so far is kept.
+    """
     if table.matrix is not None:
         return [NumberFeature(name) for name in table.names]
     text_columns = sum(not isinstance(column, np.ndarray) for column in table.columns)
-    limit = min(_MOST_CATEGORIES, max(_FEWEST_CATEGORIES, _CATEGORY_BUDGET // max(1, text_columns)))
+    limit = min(MOST_CATEGORIES, max(_FEWEST_CATEGORIES, _CATEGORY_BUDGET // max(1, text_columns)))
     features, reasons = [], []
     for name in table.names:
         training = table.select([name]) if rows is None else table.select([name]).take(rows)
         try:
-            feature = _choose(training, name, limit, tell)
+            counts = census.tallies.get(name) if census else None
+            feature = _choose(training, name, tell) or _category(training, name, limit, tell, counts)
             if isinstance(feature, NumberFeature) and table.named and name not in table.wanted:
-                positions = np.asarray(training.row_numbers) if is_sample else rows
+                positions = np.asarray(training.row_numbers) if census else rows
                 _check_is_a_measure(training.numbers(name), name, positions, alone=len(table.names) == 1)
             features.append(feature)
         except _SetAside as reason:
+            if expects_more and isinstance(reason, _NothingYet):
+                features.append(reason.feature)
+                continue
             reasons.append(f"Column {quoted(name)} is set aside: {reason}.")
             tell(reasons[-1])
     if not features:
@@ -54,7 +72,7 @@ def choose_features(table: Table, rows: Array | None, tell: Tell, is_sample: boo
 def lookalike_notes(table: Table, name: str) -> list[str]:
     """A sentence on values that are probably one category spelt in two ways, if there are any."""
     column = table.column(name)
-    if isinstance(column, np.ndarray) or len(column.values) > 10 * _MOST_CATEGORIES:
+    if isinstance(column, np.ndarray) or len(column.values) > 10 * MOST_CATEGORIES:
         return []
     spellings: dict[str, list[str]] = defaultdict(list)
     values = column.values.to_list()
@@ -69,7 +87,8 @@ def lookalike_notes(table: Table, name: str) -> list[str]:
     ][:3]
 
 
-def _choose(training: Table, name: str, limit: int, tell: Tell) -> Feature:
+def _choose(training: Table, name: str, tell: Tell) -> Feature | None:
+    """None for categories."""
     column = training.column(name)
     if isinstance(column, np.ndarray):
         return _date(training, name, "%Y-%m-%d", tell) if column.dtype.kind == "M" else NumberFeature(name)
@@ -84,12 +103,12 @@ def _choose(training: Table, name: str, limit: int, tell: Tell) -> Feature:
         raise _SetAside(
             f"in dates like {example} the day or the month could be first. Write them as 2024-12-31"
         )
-    return _date(training, name, formats[0], tell) if formats else _category(training, name, limit, tell)
+    return _date(training, name, formats[0], tell) if formats else None
 
 
 def _check_is_a_measure(values: Array, name: str, rows: Array | None, alone: bool) -> None:
     if np.isnan(values).all():
-        raise _SetAside("it is empty")
+        raise _NothingYet("it is empty", NumberFeature(name))
     if alone or len(values) < _ROWS_TO_TELL_AN_ID or values.dtype.kind == "b":
         return
     if _ID_NAME.search(name):
@@ -107,7 +126,7 @@ def _date(training: Table, name: str, form: str, tell: Tell) -> DateFeature:
     days = feature.read(training, name, tell)
     days = days[~np.isnan(days)]
     if not len(days):
-        raise _SetAside("it is empty")
+        raise _NothingYet("it is empty", feature)
     span = np.ptp(days)
     cycles = [
         cycle for cycle, length in CYCLE_DAYS.items() if span >= 0.9 * length and np.ptp(days % length) > 1e-6
@@ -117,23 +136,23 @@ def _date(training: Table, name: str, form: str, tell: Tell) -> DateFeature:
     return replace(feature, cycles=cycles)
 
 
-def _category(training: Table, name: str, limit: int, tell: Tell) -> CategoryFeature:
+def _category(
+    training: Table, name: str, limit: int, tell: Tell, counts: Counter[str | None] | None
+) -> CategoryFeature:
+    """`counts` are of the whole, if `training` is a sample."""
     column = training.text_column(name)
-    has_missing = column.values.has_nulls()
-    distinct = column.values.n_unique() - has_missing
+    every = column.tally() | (counts or Counter())
+    tally = {value: count for value, count in every.items() if value is not None}
+    has_missing, distinct, filled = None in every, len(tally), sum(tally.values())
     if distinct + has_missing < 2:
-        raise _SetAside("it is the same in every training row" if distinct else "it is empty")
-    filled = int(column.counts[column.values.is_not_null().to_numpy()].sum())
+        reason = "it is the same in every training row" if distinct else "it is empty"
+        raise _NothingYet(reason, CategoryFeature(name, list(every), pools_rare=False))
     looks_like_id = _SetAside(
         f"with {distinct:,} values in {counted(filled, 'row')} it looks like an ID or free text. "
         "To use it, name it in --keep"
     )
     if distinct >= _ROWS_TO_TELL_AN_ID and distinct > 0.8 * filled and name not in training.wanted:
         raise looks_like_id
-    tally: Counter[str] = Counter()
-    for value, count in zip(column.values, column.counts.tolist(), strict=True):
-        if value is not None:
-            tally[value] += count
     kept = sorted(tally)
     if distinct > limit:
         kept = sorted((value for value in kept if tally[value] > 1), key=tally.__getitem__, reverse=True)

@@ -1,47 +1,20 @@
 """From a table's columns to the matrix that a network reads."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from lossdsl.data.census import Census
 from lossdsl.data.choice import choose_features
 from lossdsl.data.features import FEATURE_KINDS, CategoryFeature, Feature, NumberFeature
-from lossdsl.data.moments import Moments
 from lossdsl.data.notes import Tell, say_nothing
 from lossdsl.data.source import Source
 from lossdsl.data.table import Array, Table, counted, listed
 from lossdsl.errors import InputError
-
-
-@dataclass(frozen=True)
-class Census:
-    """The moments of the numeric columns of a table, of which only a sample is at hand."""
-
-    height: int
-    columns: list[str]
-    moments: Moments
-
-    @classmethod
-    def of(cls, table: Table, rows: Array | None, weights: Array | None) -> "Census":
-        names = [
-            name
-            for name, column in zip(table.names, table.columns, strict=True)
-            if isinstance(column, np.ndarray) and column.dtype.kind != "M"
-        ]
-        source = Source(table, list(map(NumberFeature, names)), names, say_nothing)
-        return cls(len(table) if rows is None else len(rows), names, source.moments(rows, weights))
-
-    def __add__(self, other: "Census") -> "Census":
-        shared = sorted({*self.columns} & {*other.columns})
-        return Census(self.height + other.height, shared, self.moments_of(shared) + other.moments_of(shared))
-
-    def moments_of(self, names: Sequence[str]) -> Moments:
-        positions = {name: position for position, name in enumerate(self.columns)}
-        return self.moments[[positions[name] for name in names]]
 
 
 @dataclass(eq=False)
@@ -70,6 +43,7 @@ class FeatureEncoder:
         standardize: bool = True,
         weights: Array | None = None,
         census: Census | None = None,
+        expects_more: bool = False,
     ) -> "FeatureEncoder":
         """Learn from the rows with these indices alone (default: all), each with its positive weight.
 
@@ -79,7 +53,7 @@ class FeatureEncoder:
         if not height or not table.names:
             raise InputError(f"There are no {'feature columns' if height else 'rows'} to learn from.")
         notes: list[str] = []
-        features = choose_features(table, rows, notes.append, is_sample=census is not None)
+        features = choose_features(table, rows, notes.append, census, expects_more)
         source = Source(table, features, [feature.column for feature in features], say_nothing)
         moments = source.moments(rows, weights)
         count, mean, spread = moments.count, moments.mean, moments.spread
@@ -103,25 +77,9 @@ class FeatureEncoder:
         constant = [
             source.names[source.owners[first]] for first in firsts if is_number[first] and not spread[first]
         ]
-        if constant and standardize and table.named:
+        if constant and standardize and table.named and not expects_more:
             notes.append(f"The same in every training row, so of no effect: {listed(constant)}.")
         return cls(features, list(table.names), table.named, standardize, mean, scale, flagged, notes)
-
-    def woken(
-        self, table: Table, rows: Array | None, weights: Array | None, tell: Tell
-    ) -> tuple["FeatureEncoder", list[int]]:
-        """With a scale for the inputs that were constant until these rows; and their indices."""
-        if not self.standardize or self.scale.all():
-            return self, []
-        moments = Source(table, self.features, self.match(table), say_nothing).moments(rows, weights)
-        distance = np.hypot(moments.spread, moments.mean - self.mean)
-        inputs = np.flatnonzero((self.scale == 0) & (distance > 0) & (moments.count > 0))
-        if not len(inputs):
-            return self, []
-        tell(f"No longer constant, so now in use: {listed([self.input_names[i] for i in inputs])}.")
-        scale = self.scale.copy()
-        scale[inputs] = 1 / distance[inputs]
-        return replace(self, scale=scale), inputs.tolist()
 
     @property
     def width(self) -> int:

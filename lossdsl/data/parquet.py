@@ -24,18 +24,21 @@ if TYPE_CHECKING:
 
 MAGIC = b"PAR1"
 SUFFIXES = (".parquet", ".parq", ".pq")
-# Where pandas and Dask save an index, which is no column to their users either.
-INDEXES = ("__index_level_0__", "__null_dask_index__")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 _NOTHING = np.empty(0)
-# What a cell may take in memory, with its copies. Text can become a hundred 0/1 inputs.
-_NUMBER_BYTES, _TEXT_BYTES, _SMALL_BYTES = 16, 400, 256 << 20
+# A table that is read whole is held some times over, and a column of text can become a hundred 0/1 inputs.
+_COPIES, _ONE_HOT_BYTES, _SMALL_BYTES = 3, 400, 384 << 20
 
 
 def is_parquet(path: str | os.PathLike[str]) -> bool:
     """Whether `scan_parquet` should read it: any folder, or a Parquet file that isn't a pipe."""
     given = Path(path).expanduser()
     return given.is_dir() or (given.is_file() and os.access(given, os.R_OK) and _starts_as_parquet(given))
+
+
+def is_index(name: str) -> bool:
+    """Where pandas and Dask save an index with no name, which is no column to their users either."""
+    return bool(re.fullmatch(r"__(index_level_\d+|null_dask_index)__", name))
 
 
 @dataclass(frozen=True)
@@ -122,20 +125,17 @@ class ParquetTable:
 
     @property
     def text_columns(self) -> list[str]:
-        import pyarrow as pa
+        from lossdsl.data.row_groups import is_plain
 
-        kinds = {name: self.runs[0].schema.field(self.stored_names[name]).type for name in self.head.names}
-        return [
-            name
-            for name, kind in kinds.items()
-            if not (pa.types.is_primitive(kind) or pa.types.is_decimal(kind))
-        ]
+        schema = self.runs[0].schema
+        return [name for name in self.head.names if not is_plain(schema.field(self.stored_names[name]).type)]
 
     @property
     def is_large(self) -> bool:
         """Whether reading it whole, and encoding it, might take more memory than streaming."""
-        row_bytes = _NUMBER_BYTES * len(self.head.names) + _TEXT_BYTES * len(self.text_columns)
-        return len(self) * row_bytes > _SMALL_BYTES
+        decoded = len(self) * self.runs[0].row_bytes([self.stored_names[name] for name in self.head.names])
+        held = _COPIES * max(decoded, sum(run.stored_bytes for run in self.runs))
+        return held + len(self) * _ONE_HOT_BYTES * len(self.text_columns) > _SMALL_BYTES
 
 
 def scan_parquet(path: str | os.PathLike[str], client: Any = None) -> ParquetTable:
@@ -156,7 +156,7 @@ def scan_parquet(path: str | os.PathLike[str], client: Any = None) -> ParquetTab
         runs += runs_of(file.absolute(), str(Path(source, inside)), _partition_values(inside), start)
     if not runs:
         raise InputError(f"{source} has column names but no rows.")
-    schema = pa.schema([field for field in _common_schema(runs) if field.name not in INDEXES])
+    schema = pa.schema([(name, _common_type(runs, name)) for name in _common_names(runs)])
     names = column_names(schema.names, source)
     head = Table(names, [_NOTHING] * len(names), 0, source=source, notes=tuple(notes))
     stored_names = dict(zip(names, schema.names, strict=True))
@@ -185,10 +185,16 @@ def _files_in(folder: Path, source: str) -> tuple[list[Path], list[str]]:
     def is_hidden(name: str) -> bool:
         return name.startswith((".", "_")) and "=" not in name
 
-    visible = []
+    # By real path, since links can lead to one file twice, or in a circle.
+    found: dict[Path, Path] = {}
+    entered = {folder.resolve()}
     for parent, folders, names in os.walk(folder, onerror=_refuse_unreadable, followlinks=True):
-        folders[:] = [name for name in folders if not is_hidden(name)]
-        visible += [Path(parent, name) for name in names if not is_hidden(name)]
+        inner = {Path(parent, name).resolve(): name for name in sorted(folders) if not is_hidden(name)}
+        folders[:] = [name for real, name in inner.items() if real not in entered]
+        entered |= inner.keys()
+        for name in sorted(name for name in names if not is_hidden(name)):
+            found.setdefault(Path(parent, name).resolve(), Path(parent, name))
+    visible = list(found.values())
     files = [file for file in visible if file.suffix.lower() in SUFFIXES or is_parquet(file)]
     if not files:
         raise InputError(f"{source} is a folder with no Parquet file in it. Name a table's file.")
@@ -208,32 +214,34 @@ def _partition_values(inside: Path) -> dict[str, str | None]:
     return {name: None if value == _NO_VALUE else value for name, value in pairs}
 
 
-def _common_schema(runs: "list[RowGroups]") -> Any:
+def _common_names(runs: "list[RowGroups]") -> list[str]:
+    first, *others = ([name for name in run.schema.names if not is_index(name)] for run in runs)
+    column_names(first, runs[0].title)  # Refuses two of one name.
+    for run, own in zip(runs[1:], others, strict=True):
+        for name in sorted(set(first) ^ set(own)):
+            has, lacks = (runs[0], run) if name in first else (run, runs[0])
+            raise InputError(f"{has.title} has a column {quoted(name)}, which {lacks.title} lacks.")
+    return first
+
+
+def _common_type(runs: "list[RowGroups]", name: str) -> Any:
     import pyarrow as pa
 
-    first, schema = runs[0], runs[0].schema
-    for run in runs:
-        if run.schema == schema:
-            continue
-        for name in sorted((set(schema.names) ^ set(run.schema.names)) - set(INDEXES)):
-            has, lacks = (first, run) if name in schema.names else (run, first)
-            raise InputError(f"{has.title} has a column {quoted(name)}, which {lacks.title} lacks.")
-        for own in run.schema:
-            index = schema.get_field_index(own.name)
-            if index < 0 or own.type == schema.field(index).type:
-                continue
-            known = schema.field(index)
-            try:
-                pair = [pa.schema([_plain(field)]) for field in (known, own)]
-                schema = schema.set(index, pa.unify_schemas(pair, promote_options="permissive").field(0))
-            except pa.ArrowException:
-                raise InputError(
-                    f"Column {quoted(own.name)} holds {own.type} in {run.title}, but {known.type} in the "
-                    "files before it. Save them all with one type."
-                ) from None
-    return schema
-
-
-def _plain(field: Any) -> Any:
-    """A column of categories, as its values."""
-    return field.with_type(field.type.value_type) if hasattr(field.type, "index_type") else field
+    kinds = [run.schema.field(name).type for run in runs]
+    if len(set(kinds)) == 1:
+        return kinds[0]
+    # A writer has to guess the type of a column with no values.
+    filled = [(run, kind) for run, kind in zip(runs, kinds, strict=True) if not run.lacks_values(name)]
+    common = pa.null()
+    for run, kind in filled:
+        values = kind.value_type if pa.types.is_dictionary(kind) else kind
+        try:
+            pair = [pa.schema([(name, own)]) for own in (common, values)]
+            common = pa.unify_schemas(pair, promote_options="permissive").field(0).type
+        except pa.ArrowException:
+            raise InputError(
+                f"Column {quoted(name)} holds {kind} in {run.title}, but {common} in the files before it. "
+                "Save them all with one type."
+            ) from None
+    is_categorical = any(pa.types.is_dictionary(kind) for _, kind in filled)
+    return pa.dictionary(pa.int32(), common) if is_categorical else common

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from lossdsl.data.convert import as_table
-from lossdsl.data.parquet import INDEXES, MAGIC, scan_parquet
+from lossdsl.data.parquet import MAGIC, is_index, scan_parquet
 from lossdsl.data.table import ReadOptions, Table
 from lossdsl.errors import InputError
 from lossdsl.files import read_file
@@ -61,11 +61,8 @@ def _unzipped(content: bytes, source: str) -> bytes:
 
 
 def _read_parquet(content: bytes, source: str) -> Table:
-    import polars as pl
+    from lossdsl.data.row_groups import frame_of
 
-    try:
-        frame = pl.read_parquet(content)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise InputError(f"{source} is a damaged Parquet file: {str(error).splitlines()[0]}") from None
-    frame = frame.drop(INDEXES, strict=False)
+    frame = frame_of(content, source)
+    frame = frame.drop(name for name in frame.columns if is_index(name))
     return replace(as_table(frame), source=source, row_numbers=range(1, frame.height + 1))

@@ -18,6 +18,9 @@ _RUN_BYTES = 128 << 20
 # An open column holds a page and a dictionary, of 1 MB each as a rule, both packed and unpacked.
 _OPEN_COLUMN_BYTES, _OPEN_BYTES = 5 << 20, 200 << 20
 _READ_BYTES = 64 << 10
+_PROBED_ROWS = 64
+# A list or a struct becomes Python's objects, and then text.
+_NESTED_GROWTH = 16
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class RowGroups:
     file_bytes: int
     groups: range
     height: int
+    # Of all the columns, unpacked but still encoded.
+    stored_bytes: int
     start: int
     rows_before: int
     # What the columns are to be read as, those in `partition` too.
@@ -46,13 +51,27 @@ class RowGroups:
                     batch = batch.append_column(
                         name, pa.repeat(pa.scalar(self.partition[name], "string"), len(batch))
                     )
-                batch = batch.select(names)
-                yield pl.DataFrame(batch if batch.schema == schema else batch.cast(schema, safe=False))
+                yield as_frame(pa.table([_cast(batch[field.name], field.type) for field in schema], names))
+
+    def row_bytes(self, names: Sequence[str]) -> int:
+        """About how many a row of these columns takes once it is decoded."""
+        varying = [n for n in names if n not in self.partition and not is_plain(self.schema.field(n).type)]
+        if not varying:
+            return 8 * len(names)
+        # The footer counts a text that repeats only once, and the first rows may be unlike the others.
+        with _reading(self.title), _opened(self.path) as file:
+            probes = (next(file.iter_batches(_PROBED_ROWS, list(self.groups), [name]))[0] for name in varying)
+            probed = sum(_decoded_bytes(probe) // len(probe) for probe in probes)
+        return max(8 * len(names) + probed, self.stored_bytes // self.height)
+
+    def lacks_values(self, name: str) -> bool:
+        with _reading(self.title), _opened(self.path) as file:
+            batches = file.iter_batches(row_groups=list(self.groups), columns=[name])
+            return name not in self.partition and all(batch[0].null_count == len(batch) for batch in batches)
 
     def _batches(self, file: Any, names: list[str]) -> Iterator[Any]:
         groups = [file.metadata.row_group(index) for index in self.groups]
-        row_bytes = max(8 * len(names), sum(group.total_byte_size for group in groups) // self.height, 1)
-        rows = max(1, min(_FRAME_BYTES // row_bytes, _MOST_FRAME_ROWS))
+        rows = max(1, min(_FRAME_BYTES // max(1, self.row_bytes(names)), _MOST_FRAME_ROWS))
 
         def decode(columns: list[str]) -> Iterator[Any]:
             batches: Iterator[Any] = file.iter_batches(rows, list(self.groups), columns)
@@ -64,6 +83,29 @@ class RowGroups:
         return _side_by_side(
             [decode(names[i : i + at_once // 2]) for i in range(0, len(names), at_once // 2)], rows
         )
+
+
+def is_plain(kind: Any) -> bool:
+    """Whether an Arrow type holds numbers or times, and not text."""
+    return bool(pa.types.is_primitive(kind) or pa.types.is_decimal(kind))
+
+
+def as_frame(table: Any) -> pl.DataFrame:
+    """Polars has no zone that is only an offset, and no decimal of 256 bits."""
+    for index, field in enumerate(table.schema):
+        if (getattr(field.type, "tz", None) or "").startswith(("+", "-")):
+            import pyarrow.compute
+
+            table = table.set_column(index, field.name, pyarrow.compute.local_timestamp(table[index]))
+        elif pa.types.is_decimal256(field.type):
+            table = table.set_column(index, field.name, table[index].cast(pa.float64()))
+    return pl.DataFrame(table)
+
+
+def frame_of(content: bytes, title: str) -> pl.DataFrame:
+    """A whole file that is in memory."""
+    with _reading(title):
+        return as_frame(pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read())
 
 
 def runs_of(path: Path, title: str, partition: dict[str, str | None], start: int) -> list[RowGroups]:
@@ -87,6 +129,7 @@ def runs_of(path: Path, title: str, partition: dict[str, str | None], start: int
                     file_bytes,
                     groups,
                     height,
+                    size,
                     start + rows_before,
                     rows_before,
                     schema,
@@ -95,6 +138,17 @@ def runs_of(path: Path, title: str, partition: dict[str, str | None], start: int
             )
             first, rows_before, height, size = index + 1, rows_before + height, 0, 0
     return runs
+
+
+def _cast(column: Any, kind: Any) -> Any:
+    if column.type == kind:
+        return column
+    return pa.nulls(len(column), kind) if column.null_count == len(column) else column.cast(kind, safe=False)
+
+
+def _decoded_bytes(column: Any) -> int:
+    plain = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    return int(plain.nbytes * (_NESTED_GROWTH if pa.types.is_nested(plain.type) else 1))
 
 
 def _opened(path: Path) -> Any:
@@ -107,12 +161,12 @@ def _reading(title: str) -> Iterator[None]:
         yield
     except FileNotFoundError:
         raise InputError(f"There is no file {title}.") from None
-    except (pa.ArrowException, OSError) as error:
+    except PermissionError:
+        raise InputError(f"Can't read {title}: permission denied.") from None
+    except (pa.ArrowException, pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         if isinstance(error, MemoryError):
             raise
-        raise InputError(
-            f"{title} is a damaged or unreadable Parquet file: {str(error).splitlines()[0]}"
-        ) from None
+        raise InputError(f"{title} is a damaged Parquet file: {str(error).splitlines()[0]}") from None
 
 
 def _side_by_side(readers: list[Iterator[Any]], rows: int) -> Iterator[Any]:

@@ -5,6 +5,7 @@ A polars expression has a fixed cost that dwarfs a few spellings, so columns of 
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -41,7 +42,7 @@ class TextColumn:
     @classmethod
     def from_series(cls, series: pl.Series, categorical: bool = False) -> "TextColumn":
         series = series.fill_null("") if series.has_nulls() else series
-        spellings = series.unique(maintain_order=True)
+        spellings = _detached(series.unique(maintain_order=True))
         return cls(spellings, series.cast(pl.Enum(spellings)).to_physical().to_numpy(), categorical)
 
     @classmethod
@@ -81,13 +82,26 @@ class TextColumn:
         if used.all():
             return replace(self, codes=codes)
         renumbered = (np.cumsum(used) - 1).astype(np.int32)
-        # The sum is a copy. Without it, a few spellings would keep the text of all the others in memory.
-        return replace(self, spellings=self.spellings.filter(pl.Series(used)) + "", codes=renumbered[codes])
+        return replace(
+            self, spellings=_detached(self.spellings.filter(pl.Series(used))), codes=renumbered[codes]
+        )
 
     @cached_property
     def values(self) -> pl.Series:
         """What each spelling means: trimmed, with accents composed, and null if missing."""
         return pl.Series(map(_meaning, self.spellings), dtype=pl.String)
+
+    @property
+    def bytes(self) -> int:
+        """Of the distinct spellings."""
+        return int(self.spellings.str.len_bytes().cast(pl.Int64).sum())
+
+    def tally(self) -> Counter[str | None]:
+        """The rows that have each value."""
+        tally: Counter[str | None] = Counter()
+        for value, count in zip(self.values, self.counts.tolist(), strict=True):
+            tally[value] += count
+        return tally
 
     @cached_property
     def counts(self) -> Array:
@@ -211,6 +225,11 @@ class TextColumn:
             raise CellError(
                 row, f"{quoted(self.value_at(row))} is among values in {sign}. Use one unit throughout."
             )
+
+
+def _detached(texts: pl.Series) -> pl.Series:
+    """A copy. As polars gives them, a few texts keep all those that they were picked from in memory."""
+    return texts + ""
 
 
 def _meaning(spelling: str) -> str | None:

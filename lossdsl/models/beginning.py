@@ -1,15 +1,16 @@
 """All that is settled before an MLP's first step, wherever its rows are kept."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from lossdsl.data.encoder import Census
+from lossdsl.data.census import Census
+from lossdsl.data.growth import grown
 from lossdsl.data.notes import Tell
 from lossdsl.data.table import Array
+from lossdsl.errors import InputError
 from lossdsl.loss import Loss
 from lossdsl.models.engine import OPTIMIZERS, Network, Optimizer
 from lossdsl.models.faults import check_domain
@@ -17,7 +18,7 @@ from lossdsl.models.limits import Limits
 from lossdsl.models.metrics import Metrics
 from lossdsl.models.plan import Plan, choose_dtype, continued_rate, make_plan, validation_share
 from lossdsl.models.problems import Bound
-from lossdsl.models.recipe import Given, Recipe, prepare
+from lossdsl.models.recipe import Given, Recipe, all_features, prepare
 from lossdsl.models.rows import Rows
 from lossdsl.models.settings import Settings, hidden_widths
 from lossdsl.models.start import Start, checked_weights, find_start, random_weights
@@ -33,8 +34,8 @@ class Learner:
     limits: Limits | None
     start: Start | None = None
     optimizer: Optimizer | None = None
-    # Whether it has been through a whole `fit`, and so needs only small steps.
-    is_settled: bool = True
+    # How many `partial_fit` has taken; None after a whole `fit`, which leaves only small steps to take.
+    steps: int | None = None
 
     def seeing(self, matrices: Sequence[Array]) -> "Learner":
         """With limits that take in these training features."""
@@ -81,6 +82,7 @@ class Job:
         splitting, drawing, stepping = np.random.default_rng(settings.seed).spawn(3)
         census = whole.census if whole else None
         if self.earlier:
+            self._check_unchanged(self.earlier)
             recipe, rows, validation = *_read_again(self.earlier.recipe, given, tell), None
         else:
             recipe, rows, validation = prepare(
@@ -94,17 +96,19 @@ class Job:
                 generator=splitting,
                 tell=tell,
                 census=census,
+                expects_more=self.is_partial,
             )
         widths = (recipe.encoder.width, *hidden_widths(settings), recipe.task.outputs)
         widths = self.earlier.network.widths if self.earlier else widths
         validates = whole.validates if whole else validation is not None
-        plan = make_plan(settings, self.loss, widths, census.height if census else len(rows), validates)
+        height = census.height if census else len(rows)
+        plan = make_plan(settings, self.loss, widths, height, validates)
         typical = rows
         if whole:
             numbers = np.asarray(rows.table.row_numbers)[slice(None) if rows.index is None else rows.index]
             typical = rows.take(np.flatnonzero(np.isin(numbers, whole.typical)))
         if self.earlier:
-            learner, start = self._resumed(self.earlier, recipe, typical, plan, tell)
+            learner, start = self._resumed(self.earlier, recipe, rows, plan, tell)
         else:
             dtype = choose_dtype(settings, rows, tell)
             learner, start = self._new(recipe, typical, widths, dtype, plan, drawing, tell)
@@ -113,10 +117,25 @@ class Job:
             optimizer = Optimizer(learner.network, plan.optimizer, gradient_scale=start.gradient_scale)
         optimizer.momentum, optimizer.weight_decay = settings.momentum, plan.weight_decay
         if self.is_partial and settings.learning_rate == "auto":
-            steps = None if learner.is_settled else optimizer.clock.steps
-            plan = replace(plan, learning_rate=continued_rate(plan.learning_rate, steps))
-        learner = replace(learner, start=start, optimizer=optimizer)
+            plan = replace(plan, learning_rate=continued_rate(plan.learning_rate, learner.steps))
+        steps = None if learner.steps is None else learner.steps + plan.epochs * -(-height // plan.batch_size)
+        learner = replace(learner, start=start, optimizer=optimizer, steps=steps)
         return Beginning(learner, start, optimizer, plan, int(stepping.integers(1 << 62))), rows, validation
+
+    def _check_unchanged(self, earlier: Learner) -> None:
+        settings, recipe, network = self.settings, earlier.recipe, earlier.network
+        classes = {str(name).removesuffix(".0") for name in recipe.task.classes or ()}
+        unchanged = {
+            "loss": self.loss.formula == recipe.loss.formula,
+            "hidden": hidden_widths(settings) == network.widths[1:-1],
+            "activation": settings.activation == network.activation,
+            "dtype": str(settings.dtype) == "auto" or np.dtype(settings.dtype) == network.dtype,
+            "metrics": [*self.metrics.names, *self.metrics.formulas]
+            == [*recipe.metrics.names, *recipe.metrics.formulas],
+            "classes": not self.classes or {str(name).removesuffix(".0") for name in self.classes} == classes,
+        }
+        for name in (name for name, is_same in unchanged.items() if not is_same):
+            raise InputError(f"{name} has changed since the model was trained. Use fit, which starts afresh.")
 
     def _new(
         self,
@@ -148,27 +167,26 @@ class Job:
         network.weights = weights or random_weights(widths, settings.activation, start, drawing)
         # A linear model is expected to extrapolate.
         limits = Limits.of([], widths[0]) if settings.standardize and len(widths) > 2 else None
-        return Learner(recipe, network, limits, is_settled=not self.is_partial and plan.epochs > 0), start
+        return Learner(
+            recipe, network, limits, steps=0 if self.is_partial or not plan.epochs else None
+        ), start
 
     def _resumed(
         self, earlier: Learner, recipe: Recipe, rows: Rows, plan: Plan, tell: Tell
     ) -> tuple[Learner, Start]:
-        # The model stays as it was if this call fails.
-        network, optimizer = copy.deepcopy((earlier.network, earlier.optimizer))
+        encoder, changed = grown(recipe.encoder, *all_features(rows), tell)
+        origins = np.arange(encoder.width) if changed is None else changed
+        # Always copies, so that the model stays as it was if this call fails.
+        network = earlier.network.with_inputs(origins)
+        optimizer = earlier.optimizer and earlier.optimizer.moved_to(network, origins)
+        limits = earlier.limits and earlier.limits.with_inputs(origins)
         start = earlier.start
         if start is None:
             learned = replace(rows, constants={**rows.constants, **network.learned})
             start = self._start(recipe, learned, network.dtype, plan, weights_given=True)
             network.learned_scale |= start.learned_scale
-        encoder, woken = recipe.encoder.woken(rows.table, rows.index, rows.weights, tell)
-        if woken:
-            # With no weight on them, the new inputs change no prediction until they are trained.
-            weights = network.weights
-            weights[0][0][woken] = 0
-            network.weights = weights
-        return replace(
-            earlier, recipe=replace(recipe, encoder=encoder), network=network, optimizer=optimizer
-        ), start
+        recipe = replace(recipe, encoder=encoder)
+        return replace(earlier, recipe=recipe, network=network, limits=limits, optimizer=optimizer), start
 
     def _start(
         self, recipe: Recipe, rows: Rows, dtype: np.dtype[Any], plan: Plan, weights_given: bool

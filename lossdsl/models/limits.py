@@ -30,6 +30,13 @@ class Limits:
             )
         return cls(low, high)
 
+    def with_inputs(self, origins: Array) -> "Limits":
+        """As `Network.with_inputs`."""
+        return Limits(
+            np.append(self.low, -_STANDARD_DEVIATIONS)[origins],
+            np.append(self.high, _STANDARD_DEVIATIONS)[origins],
+        )
+
     def __add__(self, other: "Limits") -> "Limits":
         return Limits(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
 

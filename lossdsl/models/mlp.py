@@ -69,7 +69,9 @@ class MLP(Settings, Model):
         """
         once = self._settings(epochs=1, validation_split=0, schedule="constant", patience=None)
         earlier, history = (self._learner, self.history_) if self.is_fitted else (None, {})
-        declared = None if classes is None else tuple(classes)
+        if classes is not None and np.ndim(classes) != 1:
+            raise InputError(f"classes must be a list of all the classes, not {classes!r}.")
+        declared = None if classes is None else tuple(np.asarray(classes).tolist())
         job = Job(once, *self._checked(), is_partial=True, classes=declared, earlier=earlier)
         self._train(job, Given.of(X, y, sample_weight, inputs), None)
         self.history_ = continued(history, self.history_)
@@ -130,6 +132,7 @@ class MLP(Settings, Model):
                 "layers": len(network.layers),
                 "stretched": network.stretched,
                 "learned": self.learned_,
+                "steps": self._learner.steps,
             },
         }
         arrays |= {"output.offset": network.offset, "output.scale": network.scale}
@@ -160,9 +163,8 @@ class MLP(Settings, Model):
         network.weights = checked_weights(weights, widths, "The weights")
         limits = Limits(arrays["limits.low"], arrays["limits.high"]) if "limits.low" in arrays else None
         outcome = Outcome.from_state(description, arrays)
-        model._keep(
-            Fitted(Learner(recipe, network, limits, is_settled=bool(outcome.history["loss"])), outcome)
-        )
+        steps = None if saved.get("steps") is None else max(0, int(saved["steps"]))
+        model._keep(Fitted(Learner(recipe, network, limits, steps=steps), outcome))
         return model
 
     @property

@@ -11,7 +11,7 @@ import lossdsl.loss
 from lossdsl.analysis.checking import check
 from lossdsl.analysis.checking.refusal import refusal
 from lossdsl.data import FeatureEncoder, Table, as_table
-from lossdsl.data.encoder import Census
+from lossdsl.data.census import Census
 from lossdsl.data.notes import Tell
 from lossdsl.data.packing import Packing
 from lossdsl.data.stacking import stack
@@ -160,6 +160,7 @@ def prepare(
     generator: np.random.Generator,
     tell: Tell,
     census: Census | None = None,
+    expects_more: bool = False,
 ) -> tuple[Recipe, Rows, Rows | None]:
     """The recipe, and the training and validation rows. `validation_share` is asked with the rows' count."""
     rows, y = read_given(loss, given, metrics, tell)
@@ -174,7 +175,7 @@ def prepare(
         strata = task.actual(rows.label) if task.classes else None
         training, validation = split(rows, share, strata, generator)
         tell(f"Training on {counted(len(training), 'row')}, and validating on {len(validation):,}.")
-    encoder = _fit_encoder(training, standardize, census)
+    encoder = _fit_encoder(training, standardize=standardize, census=census, expects_more=expects_more)
     for note in encoder.notes:
         tell(note)
     row_inputs = [name for name in rows.columns if name not in ("label", WEIGHT)]
@@ -298,13 +299,16 @@ def target_names(y: Any, table: Table, height: int | None = None) -> list[str]:
     return y if is_short and table.named and all(isinstance(name, str) for name in y) else []
 
 
-def _fit_encoder(rows: Rows, standardize: bool, census: Census | None) -> FeatureEncoder:
+def _fit_encoder(rows: Rows, **options: Any) -> FeatureEncoder:
+    table, index, weights = all_features(rows)
+    return FeatureEncoder.fit(table, index, weights=weights, **options)
+
+
+def all_features(rows: Rows) -> tuple[Table, Array | None, Array | None]:
+    """The table that an encoder learns from, which of its rows, and their weights."""
     if len(rows.tables) == 1:
-        return FeatureEncoder.fit(
-            rows.table, rows.index, standardize=standardize, weights=rows.weights, census=census
-        )
-    weights = None if rows.weights is None else np.tile(rows.weights, len(rows.tables))
-    return FeatureEncoder.fit(_stacked(rows), standardize=standardize, weights=weights)
+        return rows.table, rows.index, rows.weights
+    return _stacked(rows), None, None if rows.weights is None else np.tile(rows.weights, len(rows.tables))
 
 
 def _stacked(rows: Rows) -> Table:

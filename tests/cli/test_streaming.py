@@ -41,11 +41,12 @@ def test_a_large_table_is_streamed_unasked_unless_the_model_needs_it_whole(run, 
 
 def test_predictions_and_scores_are_those_of_the_whole_table(run, shards):
     run("train cross_entropy penguins.csv --target species --weight year --epochs 3 --out model")
-    whole, streamed = (run(f"predict model shards --copy island,sex {how}") for how in ("", "--stream"))
+    shards.write_csv("whole.csv")
+    whole, streamed = (run(f"predict model {table} --copy island,sex") for table in ("whole.csv", "shards"))
     assert streamed.out == whole.out
     assert len(whole.rows) == shards.height
     for name in ("out.csv.gz", "out.parquet"):
-        run(f"predict model shards --stream --copy id --out {name}")
+        run(f"predict model shards --copy id --out {name}")
     texts, typed = (
         pl.read_csv(gzip.decompress(Path("out.csv.gz").read_bytes())),
         pl.read_parquet("out.parquet"),

@@ -1,4 +1,5 @@
 import datetime
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -125,11 +126,64 @@ def test_packed_features_unpack_to_the_encoders(columns, standardize):
     np.testing.assert_array_equal(packing.unpack(*packed), encoder.transform(table, rows))
 
 
-def test_a_few_rows_of_a_part_dont_keep_its_text_in_memory(tmp_path, small_parts):
-    pq.write_table(pa.table({"text": [f"{row:0>200}" for row in range(20_000)]}), tmp_path / "a.parquet")
+@pytest.mark.parametrize("distinct", [1, 20_000])
+def test_a_few_rows_of_a_part_dont_keep_its_text_in_memory(tmp_path, small_parts, distinct):
+    pq.write_table(
+        pa.table({"text": [f"{row % distinct:0>200}" for row in range(20_000)]}), tmp_path / "a.parquet"
+    )
     before = pa.total_allocated_bytes()
     kept = [
         table.take(np.arange(0, len(table), 2)) for table in scan_parquet(tmp_path / "a.parquet").tables()
     ]
     assert pa.total_allocated_bytes() - before < 400_000
-    assert kept[-1].texts("text")[-1] == f"{19_998:0>200}"
+    assert kept[-1].texts("text")[-1] == f"{19_998 % distinct:0>200}"
+
+
+def test_categories_stay_categories_whatever_a_file_with_no_values_guessed(tmp_path):
+    def codes(values, index):
+        return pa.array(values).dictionary_encode().cast(pa.dictionary(index, pa.string()))
+
+    pq.write_table(
+        pa.table({"zip": pa.nulls(1, pa.float64()), "t": pa.nulls(1, pa.float64())}), tmp_path / "0.parquet"
+    )
+    pq.write_table(pa.table({"zip": codes(["10", "20"], pa.int8()), "t": ["a", "b"]}), tmp_path / "1.parquet")
+    pq.write_table(pa.table({"zip": codes(["30"], pa.int16()), "t": ["a"]}), tmp_path / "2.parquet")
+    table = read_table(tmp_path)
+    assert table.texts("t").tolist() == [None, "a", "b", "a"]
+    assert FeatureEncoder.fit(table.select(["zip"])).input_names[:3] == [
+        "zip is 10",
+        "zip is 20",
+        "zip is 30",
+    ]
+
+
+@pytest.mark.parametrize("read", [read_table, lambda path: scan_parquet(path).whole()])
+def test_indexes_offsets_and_wide_decimals(tmp_path, read):
+    frame = pd.DataFrame(
+        {"when": pd.to_datetime(["2024-01-01T23:00+05:30"])}, pd.MultiIndex.from_tuples([(7, 8)])
+    )
+    table = pa.Table.from_pandas(frame).append_column(
+        "cost", pa.array([Decimal("1.5")], pa.decimal256(50, 2))
+    )
+    pq.write_table(table, tmp_path / "a.parquet")
+    table = read(tmp_path / "a.parquet")
+    assert table.names == ("when", "cost")
+    assert (table.column("when")[0], table.numbers("cost")[0]) == (np.datetime64("2024-01-01T23:00"), 1.5)
+
+
+def test_links_bring_no_row_twice(tmp_path):
+    (tmp_path / "v1").mkdir()
+    pq.write_table(pa.table({"a": [1, 2]}), tmp_path / "v1" / "a.parquet")
+    for name, target in {"latest": "v1", "v1/up": "..", "copy.parquet": "v1/a.parquet"}.items():
+        (tmp_path / name).symlink_to(target)
+    assert len(scan_parquet(tmp_path)) == 2
+
+
+@pytest.mark.parametrize("cell", ["long" * 2000, [0.5] * 100])
+def test_cells_that_the_footer_makes_light_of_count_at_their_size(tmp_path, monkeypatch, cell):
+    monkeypatch.setattr(row_groups, "_FRAME_BYTES", 1 << 20)
+    monkeypatch.setattr("lossdsl.data.parquet._SMALL_BYTES", 10 << 20)
+    pq.write_table(pa.table({"a": [cell] * 1000}), tmp_path / "a.parquet")
+    table = scan_parquet(tmp_path / "a.parquet")
+    assert table.is_large
+    assert max(map(len, table.frames())) < 140

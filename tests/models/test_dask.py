@@ -42,11 +42,15 @@ def sharded(frame, partitions=5):
         {},
         {"optimizer": "sgd", "reduction": "sum", "validation_split": 0},
         {"optimizer": "adam", "batch_size": 64},
+        {"loss": "rmse"},
+        {"optimizer": "adamw", "weight_decay": 0.3},
     ],
 )
 def test_shards_sorted_by_label_train_as_well_as_one_machine(cluster, frame, settings):
     test, training = frame[:4000], frame[4000:].sort_values("y")
-    alone, shared = (MLP("mse", epochs=6, **settings).fit(X, "y") for X in (training, sharded(training)))
+    alone, shared = (
+        MLP(**{"loss": "mse"} | settings, epochs=6).fit(X, "y") for X in (training, sharded(training))
+    )
     assert shared.evaluate(test, "y")["rmse"] < 1.05 * alone.evaluate(test, "y")["rmse"]
     assert shared.history_["loss"][-1] == pytest.approx(alone.history_["loss"][-1], rel=0.15)
 
@@ -114,6 +118,7 @@ def test_arguments_pair_up_however_each_is_partitioned(cluster, frame, rng, with
             X, y, weights, (features[:99], frame.y[:99], {"cost": 1}), cost=da.from_array(weights, 5000)
         )
         scores = model.evaluate(X, y, da.from_array(weights, 9999), cost=weights)
+        assert model.evaluate(X, y, cost=0 * X.b.mean())["loss"] == 0
         probabilities, classes = dask.compute(model.predict_proba(X), model.predict_class(X))
     assert scores == pytest.approx(model.evaluate(features, frame.y, weights, cost=weights), rel=1e-5)
     assert scores["accuracy"] > 0.8
@@ -191,3 +196,17 @@ def test_a_killed_worker_changes_nothing_and_no_port_is_open_to_other_machines(f
     assert open_to == {"127.0.0.1"}
     assert not killer.moments
     assert troubled.history_ == calm.history_
+
+
+def test_a_cluster_that_is_lost_is_an_error_and_not_a_wait(frame, monkeypatch):
+    class Closer(Reporter):
+        def progress(self, progress):
+            client.cluster.scale(0)
+
+    monkeypatch.setattr("lossdsl.cluster._SECONDS_BETWEEN_LOOKS", 0.2)
+    monkeypatch.setattr("lossdsl.cluster._SECONDS_TO_FIND_A_WORKER", 0.2)
+    with (
+        local_cluster(1, processes=False, silence_logs=50) as client,
+        pytest.raises(InputError, match="no worker"),
+    ):
+        MLP("mse", verbose=Closer()).fit(sharded(frame), "y")

@@ -82,7 +82,7 @@ def test_a_feature_that_starts_constant_comes_into_use(rng, notes):
     for _ in range(10):
         model.partial_fit(frame, y)
     assert model.evaluate(frame, y)["r2"] > 0.98
-    assert notes.text.count("now in use: 'late'") == 1
+    assert notes.text.count("Now in use: 'late'") == 1
 
 
 def test_a_failed_call_leaves_the_model_as_it_was(X, y):
@@ -103,3 +103,52 @@ def test_it_takes_scanned_files(X, y, tmp_path):
     one, other = (MLP("mse", **EXACT).partial_fit(frame, "y") for _ in range(2))
     one.partial_fit(scan_parquet(tmp_path / "more.parquet"), "y")
     np.testing.assert_array_equal(one.predict(frame), other.partial_fit(frame, "y").predict(frame))
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+def test_new_categories_and_columns_that_start_empty_come_into_use(rng, tmp_path, standardize):
+    frame = pd.DataFrame(
+        {"town": rng.choice(list("pqr"), 3000), "gaps": rng.normal(size=3000), "late": rng.normal(size=3000)}
+    )
+    frame["y"] = frame.town.map({"p": 0, "q": 2, "r": -1}) + frame.late
+    frame.loc[::7, "gaps"] = np.nan
+    first = frame[frame.town == "q"].assign(late=np.nan)
+    model = MLP("mse", standardize=standardize, learning_rate=0).partial_fit(first, "y")
+    before = model.predict(first)
+    np.testing.assert_allclose(model.partial_fit(frame, "y").predict(first), before, rtol=1e-6)
+    model.learning_rate = "auto"
+    for _ in range(10):
+        model.partial_fit(frame, "y")
+    model.save(tmp_path / "model")
+    assert lossdsl.load(tmp_path / "model").evaluate(frame, "y")["r2"] > 0.99
+
+
+def test_an_early_checkpoint_doesnt_slow_what_follows(rng, tmp_path):
+    X = rng.normal(size=(15_000, 3))
+    y = np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2]
+    model = MLP("mse").partial_fit(X[:500], y[:500])
+    model.save(tmp_path / "model")
+    errors = []
+    for own in (model, lossdsl.load(tmp_path / "model")):
+        for start in range(500, len(X), 500):
+            own.partial_fit(X[start : start + 500], y[start : start + 500])
+        errors.append(own.evaluate(X, y)["rmse"])
+    assert errors[1] < 1.5 * errors[0] < y.std() / 3
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("loss", "mae"), ("hidden", 4), ("activation", "tanh"), ("dtype", "float64"), ("metrics", "mae")],
+)
+def test_a_setting_that_cant_change_is_refused(X, y, name, value):
+    model = MLP("mse").partial_fit(X, y)
+    setattr(model, name, value)
+    with pytest.raises(InputError, match=f"{name} has changed"):
+        model.partial_fit(X, y)
+
+
+def test_wrong_classes_are_refused(X):
+    model = MLP("cross_entropy").partial_fit(X, X[:, 0].argsort() % 3)
+    for classes, message in (([0, 1, 2, 3], "classes has changed"), (3, "must be a list")):
+        with pytest.raises(InputError, match=message):
+            model.partial_fit(X, np.zeros(len(X)), classes=classes)

@@ -254,3 +254,10 @@ def test_memory_doesnt_grow_with_the_rows(frame, scanned):
         tracemalloc.stop()
     # The first run also compiles. The rows that are added would take 2.6 MB as they are in the files.
     assert peaks[2] - peaks[1] < 1_000_000
+
+
+def test_a_sparse_column_of_categories_is_not_taken_for_an_id(frame, scanned):
+    frame["code"] = pd.Series([f"c{row % 40}" for row in range(200)], range(0, ROWS, ROWS // 200))
+    whole, streamed = (MLP("mse", epochs=0, validation_split=0).fit(X, "y") for X in (frame, scanned(frame)))
+    assert streamed.encoder_.input_names == whole.encoder_.input_names
+    assert "code is c39" in whole.encoder_.input_names

@@ -105,10 +105,16 @@ class Network:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The layout depends on the CPU, so it doesn't travel.
-        weights, learned = self.unpack(self.parameters)
-        options: dict[str, Any] = {"offset": self.offset, "scale": self.scale, "stretched": self.stretched}
-        options |= {"learned": learned, "learned_scale": self.learned_scale}
-        return _restore, (self.widths, self.activation, self.dtype, options, weights)
+        return _restore, (self.widths, self.activation, self.dtype, self._options(), self.weights)
+
+    def with_inputs(self, origins: Array) -> "Network":
+        """A copy whose input i is this one's `origins[i]`. For -1 it is a new one, with no weight yet."""
+        widths, weights = (len(origins), *self.widths[1:]), for_inputs(self.weights, origins)
+        return _restore(widths, self.activation, self.dtype, self._options(), weights)
+
+    def _options(self) -> dict[str, Any]:
+        scores = {"offset": self.offset, "scale": self.scale, "stretched": self.stretched}
+        return scores | {"learned": self.learned, "learned_scale": self.learned_scale}
 
     @contextmanager
     def trying(self, parameters: Array) -> Iterator[None]:
@@ -158,6 +164,11 @@ class Network:
     def learned(self, values: Mapping[str, float]) -> None:
         for name, value in values.items():
             self.parameters[self.learned_at[name]] = value
+
+
+def for_inputs(weights: Weights, origins: Array) -> Weights:
+    (matrix, bias), *others = weights
+    return [(np.pad(matrix, ((0, 1), (0, 0)))[origins], bias), *others]
 
 
 def _restore(

@@ -11,7 +11,7 @@ from lossdsl.backends.numba.vector import load, splat, store
 from lossdsl.backends.numba.vector.binding import lanewise
 from lossdsl.backends.numba.vector.values import Lanes, multiply_add, select
 from lossdsl.models.engine.layout import Array
-from lossdsl.models.engine.network import Network
+from lossdsl.models.engine.network import Network, for_inputs
 from lossdsl.models.engine.ops import Chunk, Op, call
 from lossdsl.models.engine.records import Floats, Record
 
@@ -151,6 +151,13 @@ class Optimizer:
         vars(self).update(state)
         self.clock = Clock(**state["clock"])
         self.moments = [self.network.pack(*unpacked) for unpacked in state["moments"]]
+
+    def moved_to(self, network: Network, origins: Array) -> "Optimizer":
+        """A copy, for `self.network.with_inputs(origins)`."""
+        state, moved = self.__getstate__(), Optimizer.__new__(Optimizer)
+        moments = [(for_inputs(weights, origins), learned) for weights, learned in state["moments"]]
+        moved.__setstate__(state | {"network": network, "moments": moments})
+        return moved
 
     def take_mean_of(self, copies: Sequence["Optimizer"], weights: Sequence[float]) -> None:
         """Their parameters and moments, and the clock of the one that went furthest."""

@@ -29,12 +29,13 @@ def dataset_of(given: Given) -> Dataset:
     client = _current_client()
     if client is not None:
         wait_for_a_worker(client)
-    lazy = {
-        id(x): x for x in (given.features, given.y, given.sample_weight, *given.inputs.values()) if is_dask(x)
-    }
+    others = (given.y, given.sample_weight, *given.inputs.values())
+    lazy = {id(x): x for x in (given.features, *(x for x in others if getattr(x, "ndim", 0))) if is_dask(x)}
     partitions = {key: _partitions(collection) for key, collection in lazy.items()}
     # In one pass, since they are often columns of one frame.
-    heights = computed({key: _heights(lazy[key], own) for key, own in partitions.items()}, client, None)
+    heights = computed(
+        dask.delayed({key: _heights(lazy[key], own) for key, own in partitions.items()}), client, None
+    )
     own_heights = heights[id(given.features)]
     head = as_table(_empty(given.features))
     arguments, per_row = sort_arguments(given, head, sum(own_heights))

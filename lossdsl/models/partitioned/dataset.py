@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from lossdsl.cluster import wait_for_a_worker
+from lossdsl.cluster import explaining_failures, results, wait_for_a_worker
 from lossdsl.data import ParquetTable, Table, as_table
 from lossdsl.data.convert import is_dask, is_lazy
 from lossdsl.data.table import counted
@@ -110,6 +110,8 @@ def sort_arguments(given: Given, head: Table, height: int) -> tuple[Arguments, d
     for name, value in {**given.inputs, WEIGHT: given.sample_weight}.items():
         if isinstance(value, str) or (value is None and name == WEIGHT) or np.isscalar(value):
             fixed[name] = value
+        elif is_dask(value) and not getattr(value, "ndim", 0):
+            fixed[name] = float(value.compute())
         elif is_lazy(value):
             per_row[name] = value
         else:
@@ -166,10 +168,10 @@ def computed(delayed: Any, client: Any, threads: int | None) -> Any:
     """Without a cluster it must be threads, which can share a scratch file."""
     import dask
 
-    options = (
-        {"scheduler": client} if client else {"scheduler": "threads", "num_workers": thread_count(threads)}
-    )
-    return dask.compute(delayed, **options)[0]
+    if client is None:
+        return dask.compute(delayed, scheduler="threads", num_workers=thread_count(threads))[0]
+    with explaining_failures(client):
+        return results(client, client.compute([delayed]))[0]
 
 
 def _read(run: ParquetTable | Table, others: Mapping[str, Table]) -> Iterator[Piece]:

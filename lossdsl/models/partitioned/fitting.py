@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lossdsl.cluster import explaining_failures
 from lossdsl.data.table import counted
 from lossdsl.errors import InputError
 from lossdsl.models.beginning import Job
@@ -47,7 +48,7 @@ def fit(job: Job, given: Given, validation_data: Any, reporter: Reporter) -> Fit
     if held_out:
         reporter.note(f"Training on {counted(height, 'row')}, and validating on {held_out:,}.")
     learner = beginning.learner
-    with ExitStack() as stores:
+    with explaining_failures(dataset.client), ExitStack() as stores:
 
         def store(own: Dataset, own_split: Split) -> Any:
             coder = Coder(

@@ -5,6 +5,8 @@ network. Only weights and sums reach the client. If a worker dies, Dask deals it
 """
 
 import copy
+import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,6 +17,7 @@ import dask
 import distributed
 import numpy as np
 
+from lossdsl.cluster import results
 from lossdsl.models.engine import OPTIMIZERS, Network, Optimizer
 from lossdsl.models.engine.team import forward_work
 from lossdsl.models.limits import Limits
@@ -39,9 +42,18 @@ _SOURCES_OF_A_HAND = 64
 _FIRST_ROUND_STEPS, _ROUND_GROWTH = 16, 0.25
 # About a quarter of a second, in the engine's unit of work, beside a round trip of some milliseconds.
 _ROUND_WORK, _FEWEST_ROUND_STEPS = 4e8, 64
+_FEWEST_ROWS_FOR_STATISTICS = 32
 
 # Some rows of one hand.
 _Turn = tuple[Any, slice]
+
+
+@dataclass(frozen=True)
+class _Factors:
+    """They make a lane's sum stand for the whole batch's, and an epoch's weight decay what it would be."""
+
+    loss: float
+    decay: float
 
 
 @dataclass(frozen=True)
@@ -60,20 +72,18 @@ class Hands:
     def train(self, optimizer: Optimizer, stepping: Stepping) -> Iterator[Steps]:
         generator = np.random.default_rng([stepping.seed, stepping.epoch])
         queues = [_epoch_of(lane, generator if stepping.shuffle else None) for lane in self.lanes]
-        shared = self._shared(stepping, optimizer)
+        shared, factors = self._shared(stepping, optimizer)
         each = [replace(shared, seed=shared.seed + lane) for lane in range(len(queues))]
-        # A sum over a lane's share of a batch stands for the whole batch's.
-        factor = stepping.batch_size / shared.batch_size if self.coder.reduction == "sum" else 1.0
         done, shortest = 0, min(sum(height for _, height in lane) for lane in self.lanes)
         while done < shortest:
             rows = _round_steps(optimizer, shared.batch_size) * shared.batch_size
             # The last round takes all that is left, and is never a short one.
             rows = self.height if done + 1.5 * rows > shortest else rows
             tasks = [
-                (_next_turns(queue, rows), optimizer, own, factor)
+                (_next_turns(queue, rows), optimizer, own, factors)
                 for queue, own in zip(queues, each, strict=True)
             ]
-            copies, steps = zip(*self.client.gather(self._in_lanes(_train, tasks)), strict=True)
+            copies, steps = zip(*results(self.client, self._in_lanes(_train, tasks)), strict=True)
             optimizer.take_mean_of(copies, [own.rows for own in steps])
             done += rows
             yield added(steps)
@@ -91,20 +101,25 @@ class Hands:
             (_next_turns(_epoch_of(lane, None), rows), network, limits, scorer, threads)
             for lane in self.lanes
         ]
-        scores: dict[str, float] = self.client.submit(
+        total = self.client.submit(
             _finish, self.sent_coder, self._in_lanes(_tally, tasks), scorer, pure=False
-        ).result()
-        return scores
+        )
+        return dict(results(self.client, [total])[0])
 
-    def _shared(self, stepping: Stepping, optimizer: Optimizer) -> Stepping:
-        """The lanes share each batch, so that an epoch has as many steps as on one machine.
-
-        Adam and RMSProp divide by the gradient's noise, which is then larger by the root of the lanes.
-        """
-        lanes, loss = len(self.lanes), self.coder.recipe.loss
-        shares = lanes if adds_up(loss, self.coder.reduction) else 1
-        rate = stepping.learning_rate * (1 if OPTIMIZERS[optimizer.rule] == "sgd" else lanes**0.5)
-        return replace(stepping, batch_size=-(-stepping.batch_size // shares), learning_rate=rate)
+    def _shared(self, stepping: Stepping, optimizer: Optimizer) -> tuple[Stepping, _Factors]:
+        """The lanes share each batch, so that an epoch has as many steps as on one machine."""
+        lanes, whole, rule = len(self.lanes), stepping.batch_size, OPTIMIZERS[optimizer.rule]
+        is_sum, shares = self.coder.reduction == "sum", lanes
+        if not adds_up(self.coder.recipe.loss, self.coder.reduction):
+            # A batch's statistics need many rows, and what counts once in a sum can't be shared at all.
+            shares = 1 if is_sum or whole < 2 * _FEWEST_ROWS_FOR_STATISTICS else min(lanes, 2)
+        # Fewer steps must be longer. Adam and RMSProp also divide by a noise that sharing has raised.
+        longer = math.sqrt(lanes / shares if rule == "sgd" else lanes)
+        shared = replace(
+            stepping, batch_size=-(-whole // shares), learning_rate=stepping.learning_rate * longer
+        )
+        decay = lanes / shares / longer if rule == "adamw" else 1
+        return shared, _Factors(whole / shared.batch_size if is_sum else 1, decay)
 
     def _in_lanes(self, function: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]) -> list[Any]:
         places = _places(self.client)
@@ -120,40 +135,49 @@ def dealt(dataset: Dataset, coder: Coder, threads: int | None) -> Iterator[tuple
     workers = max(1, len(client.nthreads()))
     # Unlike scattered data, the result of a task can be made again.
     sent_coder = client.submit(_as_it_is, coder, pure=False)
-    share, encoded = coder.split.share, []
-    deals = [_Deal.of(dataset.heights, own * coder.packed_bytes, workers) for own in (1 - share, share)]
-    for index, shard in enumerate(dataset.shards):
-        counts = [len(deal.hands_of_shard[index]) for deal in deals]
-        encoded.append(dask.delayed(_encode, nout=sum(counts) + 1)(sent_coder, shard, counts, index))
-    cards: list[list[list[Any]]] = [[[] for _ in range(deal.hands)] for deal in deals]
-    for index, outputs in enumerate(encoded):
-        targets = [
-            own[hand] for own, deal in zip(cards, deals, strict=True) for hand in deal.hands_of_shard[index]
-        ]
-        for target, card in zip(targets, outputs, strict=False):
-            target.append(card)
-    found = added_by_dask([outputs[len(outputs) - 1] for outputs in encoded], _as_it_is)
-    *futures, findings = client.compute([*(card for own in cards for hand in own for card in hand), found])
-    futures.reverse()
-    hands = [
-        [
-            client.submit(_gather, [futures.pop() for _ in hand], number, pure=False, **place)
-            for number, (hand, place) in enumerate(zip(own, _places(client), strict=False))
-        ]
-        for own in cards
-    ]
+    hands, findings = _shuffle(dataset, sent_coder, coder, workers)
     try:
-        heights = client.gather([client.map(_height, own, pure=False) for own in hands])
         stores = []
-        for own, own_heights in zip(hands, heights, strict=True):
-            pairs = list(zip(own, own_heights, strict=True))
+        for own in hands:
+            pairs = list(zip(own, results(client, client.map(_height, own, pure=False)), strict=True))
             lanes = [[pair for pair in pairs[lane::workers] if pair[1]] for lane in range(workers)]
             stores.append(Hands(client, coder, sent_coder, [lane for lane in lanes if lane]))
-        yield stores[0], stores[1], findings.result()
+        yield stores[0], stores[1], results(client, [findings])[0]
     finally:
         # A traceback could keep them for long. Cancelling would also reach tasks that the user shares.
         for future in (sent_coder, findings, *hands[0], *hands[1]):
             future.release()
+
+
+def _shuffle(dataset: Dataset, sent_coder: Any, coder: Coder, workers: int) -> tuple[list[list[Any]], Any]:
+    """Futures of the training hands and the held-out hands, and of the findings.
+
+    Each shard is encoded and cut into cards, one for each hand that it gives to.
+    """
+    client, shares = dataset.client, (1 - coder.split.share, coder.split.share)
+    deals = [_Deal.of(dataset.heights, share * coder.packed_bytes, workers) for share in shares]
+    cards, destinations, findings = [], [], []
+    for index, shard in enumerate(dataset.shards):
+        counts = [len(deal.hands_of_shard[index]) for deal in deals]
+        *own, found = dask.delayed(_encode, nout=sum(counts) + 1)(sent_coder, shard, counts, index)
+        cards += own
+        destinations += [
+            (kind, hand) for kind, deal in enumerate(deals) for hand in deal.hands_of_shard[index]
+        ]
+        findings.append(found)
+    # In one call, or Dask might encode a shard again for each.
+    *futures, all_findings = client.compute([*cards, added_by_dask(findings, _as_it_is)])
+    received = defaultdict(list)
+    for destination, future in zip(destinations, futures, strict=True):
+        received[destination].append(future)
+    hands = [
+        [
+            client.submit(_gather, received[kind, hand], hand, pure=False, **place)
+            for hand, place in zip(range(deal.hands), _places(client), strict=False)
+        ]
+        for kind, deal in enumerate(deals)
+    ]
+    return hands, all_findings
 
 
 @dataclass(frozen=True)
@@ -256,14 +280,15 @@ def _own_threads(threads: int | None) -> int:
 
 
 def _train(
-    coder: Coder, turns: list[_Turn], sent: Optimizer, stepping: Stepping, factor: float
+    coder: Coder, turns: list[_Turn], sent: Optimizer, stepping: Stepping, factors: _Factors
 ) -> tuple[Optimizer, Steps]:
     # A task may run again, and must then start from the same weights.
     optimizer, stepping = copy.deepcopy(sent), replace(stepping, threads=_own_threads(stepping.threads))
-    optimizer.gradient_scale *= factor
+    optimizer.gradient_scale *= factors.loss
+    optimizer.weight_decay *= factors.decay
     rows = max(1, 2 * MOST_CELLS // (coder.width * stepping.batch_size)) * stepping.batch_size
     steps = added(coder.train(block, optimizer, stepping) for block in _loads(turns, rows))
-    return optimizer, replace(steps, loss_sum=steps.loss_sum * factor)
+    return optimizer, replace(steps, loss_sum=steps.loss_sum * factors.loss)
 
 
 def _tally(

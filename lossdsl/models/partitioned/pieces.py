@@ -37,6 +37,11 @@ class Piece:
     def start(self) -> int:
         return 0 if self.features.row_numbers is None else int(self.features.row_numbers[0])
 
+    @property
+    def text_bytes(self) -> int:
+        columns = () if self.features.matrix is not None else self.features.columns
+        return sum(column.bytes for column in columns if not isinstance(column, np.ndarray))
+
     def take(self, rows: Array | slice) -> "Piece":
         return Piece({name: table.take(rows) for name, table in self.tables.items()})
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lossdsl.analysis.probe import MOST_APART
-from lossdsl.data.encoder import Census
+from lossdsl.data.census import Census, has_few_categories
 from lossdsl.data.notes import Notes, say_nothing
 from lossdsl.data.table import Array, Column, Table
 from lossdsl.errors import InputError
@@ -21,9 +21,8 @@ from lossdsl.models.rows import NoRowsError
 from lossdsl.models.task import MOST_ONE_HOT_CLASSES
 
 _FEWEST_SAMPLED, _MOST_SAMPLED = 2048, 65_536
-# Past this, a column's rare categories are pooled, and the sample shows which are common.
-_MOST_CATEGORIES_WITNESSED = 500
-_MOST_SAMPLES_APART = 32
+_MOST_SAMPLES_APART, _MOST_WITNESSES_APART = 32, 8
+_MOST_TEXT_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class Survey:
         samples, witnesses = self.samples + other.samples, self.witnesses + other.witnesses
         if len(samples) > _MOST_SAMPLES_APART:
             samples = [Piece.stacked(samples)]
-        if len(witnesses) > _MOST_SAMPLES_APART or sum(map(len, witnesses)) > 2 * MOST_ONE_HOT_CLASSES:
+        if len(witnesses) > _MOST_WITNESSES_APART:
             witnesses = [_witnesses(Piece.stacked(witnesses), self.formula_columns)]
         return Survey(self.formula_columns, census, samples, witnesses, self.held_out + other.held_out)
 
@@ -94,6 +93,7 @@ class Surveyor:
         weights = None if rows.weights is None else rows.weights[training]
         census = Census.of(rows.table, None if len(training) == len(piece) else training, weights)
         wanted = np.clip(MOST_CELLS // len(piece.features.names), _FEWEST_SAMPLED, _MOST_SAMPLED)
+        wanted = min(wanted, max(1, _MOST_TEXT_BYTES * len(piece) // max(1, piece.text_bytes)))
         count = min(len(training), -(-wanted * len(piece) // self.height))
         sampled = np.random.default_rng([self.split.seed, piece.start]).choice(training, count, replace=False)
         return Survey(named, census, [piece.take(np.sort(sampled))], witnesses, held_out)
@@ -138,8 +138,11 @@ def _witnesses(piece: Piece, formula_columns: Collection[str]) -> Piece:
 
 def _telling(column: Column, is_read_by_formula: bool) -> Iterator[Array]:
     if not isinstance(column, np.ndarray):
-        most = MOST_ONE_HOT_CLASSES if is_read_by_formula else _MOST_CATEGORIES_WITNESSED
-        if len(column.spellings) <= most:
+        if (
+            len(column.spellings) <= MOST_ONE_HOT_CLASSES
+            if is_read_by_formula
+            else has_few_categories(column)
+        ):
             yield _one_row_of_each(column.codes, len(column.spellings))
         else:
             yield np.array([column.first_row((column.spellings == "").to_numpy())])
