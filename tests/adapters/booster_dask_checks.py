@@ -113,6 +113,21 @@ def test_classes_that_a_worker_never_sees(cluster):
     assert np.abs(shares - fitted(engine, loss, features, y, ROUNDS)(features)).mean() < 0.01
 
 
+def test_a_classifier_on_data_frames(cluster, engine):
+    features, y = classes(2)
+    features, loss = np.sign(features), lossdsl.compile("bce", output="sigmoid")
+    frame, labels = (dd.from_dask_array(spread(cluster, array)) for array in (features, y))
+    objective = engine.objective(loss)
+    start = labels * 0.0 + objective.initial_score(labels)
+    settings = {"objective": objective, "n_estimators": ROUNDS, "learning_rate": 0.1}
+    if engine.name == "lightgbm":
+        model = lightgbm.DaskLGBMClassifier(verbose=-1, **settings).fit(frame, labels, init_score=start)
+    else:
+        model = xgboost_dask.DaskXGBClassifier(**settings).fit(frame, labels, base_margin=start)
+    own = engine.wrapper("Classifier", n_estimators=ROUNDS).fit(features, y).predict_proba(features)[:, 1]
+    np.testing.assert_allclose(objective.predict(model, frame).compute(), own, atol=1e-3)
+
+
 def test_xgboosts_metric_weighs_all_the_rows(cluster):
     objective = MAE.to_xgboost()
     start = everywhere(objective.initial_score(Y, WEIGHTS), len(Y))

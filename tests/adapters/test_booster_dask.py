@@ -15,8 +15,9 @@ ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo u
 
 
 def test_objectives_on_a_cluster(tmp_path):
-    if not find_spec("distributed"):
-        pytest.skip("distributed is not installed")
+    for name in ("distributed", "lightgbm", "xgboost"):
+        if not find_spec(name):
+            pytest.skip(f"{name} is not installed")
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:
         pytest.skip("this machine can't keep the boosters' sockets to loopback with unshare and ip")
     checks = Path(__file__).with_name("booster_dask_checks.py")
