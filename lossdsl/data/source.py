@@ -14,7 +14,9 @@ from lossdsl.errors import InputError
 
 _BLOCK_CELLS = 1 << 15
 # Columns are copied one at a time, so their blocks are long, and laid out by column.
-_COLUMN_BLOCK_CELLS, _FEWEST_BLOCK_ROWS = 1 << 17, 1024
+_COLUMN_BLOCK_CELLS, _FEWEST_BLOCK_ROWS = 1 << 19, 1024
+# Columns that lie a power of two apart would evict each other from the cache.
+_COLUMN_PADDING = 8
 
 
 class Source:
@@ -55,7 +57,12 @@ class Source:
     def blocks(self, rows: Array | None) -> Iterator[tuple[int, Array]]:
         """Each block with the index of its first row. One buffer serves them all."""
         height = len(self.table) if rows is None else len(rows)
-        buffer = np.empty((min(height, self.block_rows), self.width), order="F" if self.by_column else "C")
+        longest = min(height, self.block_rows)
+        buffer = (
+            np.empty((self.width, longest + _COLUMN_PADDING)).T
+            if self.by_column
+            else np.empty((longest, self.width))
+        )
         for start in range(0, height, self.block_rows):
             stop = min(height, start + self.block_rows)
             block = buffer[: stop - start]

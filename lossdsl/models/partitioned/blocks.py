@@ -38,6 +38,16 @@ def joined(blocks: Sequence[Block]) -> Block:
     return blocks[0] if len(blocks) == 1 else {n: np.concatenate([b[n] for b in blocks]) for n in blocks[0]}
 
 
+def _without(block: Block, unwanted: Array) -> Block:
+    """The last rows fill the holes, which spares copying the features. They must be our own copy."""
+    kept = len(unwanted) - int(unwanted.sum())
+    holes, fillers = np.flatnonzero(unwanted[:kept]), kept + np.flatnonzero(~unwanted[kept:])
+    block = {name: array if name == _DENSE else array.copy() for name, array in block.items()}
+    for array in block.values():
+        array[holes] = array[fillers]
+    return rows_of(block, slice(kept))
+
+
 @dataclass(frozen=True)
 class Findings:
     """What encoding saw: things to tell, and how far the training features range."""
@@ -83,6 +93,7 @@ class Coder:
     dtype: np.dtype[Any]
     reduction: str
     split: Split
+    shuffles: bool
 
     @property
     def width(self) -> int:
@@ -116,7 +127,12 @@ class Coder:
             held_out = self.split.held_out(piece)[slice(None) if rows.index is None else rows.index]
             training, validation = block, None
             if held_out.any():
-                training, validation = (rows_of(block, np.flatnonzero(own)) for own in (~held_out, held_out))
+                validation = rows_of(block, np.flatnonzero(held_out))
+                training = (
+                    _without(block, held_out)
+                    if self._may_reorder
+                    else rows_of(block, np.flatnonzero(~held_out))
+                )
             limits = Limits.of([training[_DENSE]], self.recipe.packing.dense_width)
             yield training if height_of(training) else None, validation, Findings(notes, self._spread(limits))
 
@@ -153,6 +169,11 @@ class Coder:
             features = features.copy()
             limits.apply(features, self.recipe.encoder, rows.place, say_nothing)
         return scorer.tally(engine.predict(network, features, threads), rows)
+
+    @property
+    def _may_reorder(self) -> bool:
+        """Features that aren't standardised may still be the user's own matrix."""
+        return self.shuffles and self.recipe.encoder.standardize
 
     @cached_property
     def _constants(self) -> Mapping[str, Any]:

@@ -52,7 +52,13 @@ def fit(job: Job, given: Given, validation_data: Any, reporter: Reporter) -> Fit
 
         def store(own: Dataset, own_split: Split) -> Any:
             coder = Coder(
-                learner.recipe, own.arguments, own.head, learner.network.dtype, settings.reduction, own_split
+                learner.recipe,
+                own.arguments,
+                own.head,
+                learner.network.dtype,
+                settings.reduction,
+                own_split,
+                settings.shuffle,
             )
             first, second, findings = stores.enter_context(stored(own, coder, settings.threads))
             findings.notes.pass_on(reporter.note)

@@ -83,6 +83,8 @@ class Arguments:
 
 def numbers_of(rows: Rows) -> Array:
     """Of some rows of a piece, in the whole."""
+    if rows.table.row_numbers is None:
+        return np.array(rows.index)
     positions = np.arange(len(rows)) if rows.index is None else rows.index
     return np.asarray(rows.table.select([]).take(positions).row_numbers)
 

@@ -118,9 +118,7 @@ class Scorer:
 
 
 def _without_features(rows: Rows) -> Rows:
-    if rows.table.row_numbers is None:
-        return rows
-    # Copies, since a column may be a view that would keep its whole piece alive.
+    # Copies, since a column may be a view of a whole piece, or of a buffer that is used again.
     columns = {name: column.copy() for name, column in rows.columns.items()}
     return placed_rows(rows.table, numbers_of(rows), columns, rows.constants)
 

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from itertools import cycle
 from threading import Lock
 from typing import Any, BinaryIO
 
@@ -21,6 +22,7 @@ from lossdsl.models.partitioned.blocks import Block, Coder, Findings, Stepping, 
 from lossdsl.models.partitioned.dataset import Dataset, added
 from lossdsl.models.partitioned.pieces import Piece
 from lossdsl.models.partitioned.scoring import Scorer
+from lossdsl.models.partitioned.threads import in_threads
 
 _LOAD_BYTES, _MOST_LOAD_ROWS = 32 << 20, 1 << 19
 _STRIPS_IN_A_LOAD = 256
@@ -36,12 +38,14 @@ class _File:
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
 
-    def read(self, strips: Array) -> Array:
-        out = np.empty((int(strips[:, 1].sum()), *self.shape), self.dtype)
+    def read(self, strips: Array, out: Array) -> Array:
+        out = out[: int(strips[:, 1].sum())]
         room, row_bytes = out.reshape(-1).view(np.uint8).data, out[:1].nbytes
+        self.file.flush()
+        unbuffered = self.file.raw  # type: ignore[attr-defined]
         for start, size in (strips * row_bytes).tolist() if row_bytes else ():
-            self.file.seek(start)
-            self.file.readinto(room[:size])  # type: ignore[attr-defined]
+            unbuffered.seek(start)
+            unbuffered.readinto(room[:size])
             room = room[size:]
         return out
 
@@ -74,8 +78,8 @@ class Spool:
     def train(self, optimizer: Optimizer, stepping: Stepping) -> Iterator[Steps]:
         rows = max(1, self._load_rows // stepping.batch_size) * stepping.batch_size
         generator = np.random.default_rng([stepping.seed, stepping.epoch])
-        for strips in _in_loads(self._mixed(generator) if stepping.shuffle else np.array(self.strips), rows):
-            yield self.coder.train(self._read(strips), optimizer, stepping)
+        strips = self._mixed(generator) if stepping.shuffle else np.array(self.strips)
+        return (self.coder.train(block, optimizer, stepping) for block in self._loads(strips, rows))
 
     def score(
         self,
@@ -88,7 +92,7 @@ class Spool:
         strips = np.array(self.strips)
         if most_rows is not None and self.height > most_rows:
             strips = next(_in_loads(self._mixed(np.random.default_rng(0)), most_rows))
-        blocks = map(self._read, _in_loads(strips, self._load_rows))
+        blocks = self._loads(strips, self._load_rows)
         return scorer.finish(
             self.coder.head, added(self.coder.tally(b, network, limits, scorer, threads) for b in blocks)
         )[0]
@@ -97,8 +101,17 @@ class Spool:
     def _load_rows(self) -> int:
         return max(1, min(_LOAD_BYTES // (self.coder.width * self.coder.dtype.itemsize), _MOST_LOAD_ROWS))
 
-    def _read(self, strips: Array) -> Block:
-        return {name: file.read(strips) for name, file in self._files.items()}
+    def _loads(self, strips: Array, rows: int) -> Iterator[Block]:
+        """Each is read while the one before is in use, and lasts until the next is asked for."""
+        height, files = min(rows, self.height), self._files
+        rooms = cycle(
+            [{n: np.empty((height, *f.shape), f.dtype) for n, f in files.items()} for _ in range(2)]
+        )
+
+        def read(load: Array) -> Block:
+            return {name: files[name].read(load, out) for name, out in next(rooms).items()}
+
+        return in_threads(read, _in_loads(strips, rows), 1)
 
     def _mixed(self, generator: np.random.Generator) -> Array:
         """Short strips, in an order that gives each load one at random from every stretch of the table."""
