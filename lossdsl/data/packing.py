@@ -10,10 +10,10 @@ from numpy.typing import DTypeLike
 
 from lossdsl.data.encoder import FeatureEncoder
 from lossdsl.data.features import CategoryFeature, Feature
-from lossdsl.data.notes import Tell
+from lossdsl.data.notes import Notes, Tell
 from lossdsl.data.table import Array, Table
 
-_MOST_CELLS_UNPACKED = 1 << 21
+_MOST_CELLS = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,23 @@ class Packing:
     def matrices(
         self, table: Table, rows: Array | None, dtype: DTypeLike, tell: Tell
     ) -> Iterator[tuple[int, Array]]:
-        """`encoder.transform` in parts, each with its first row, since categories can make rows very wide."""
-        dense, codes = self.pack(table, rows, dtype, tell)
-        step = max(1, _MOST_CELLS_UNPACKED // self.encoder.width if self._spans else len(dense))
-        for start in range(0, max(1, len(dense)), step):
-            yield start, self.unpack(dense[start : start + step], codes[start : start + step])
+        """`encoder.transform` in parts, each with its first row, so that the whole is never in memory."""
+        height, step = len(table) if rows is None else len(rows), max(1, _MOST_CELLS // self.encoder.width)
+        parts = [slice(start, start + step) for start in range(0, height, step)]
+        if len(parts) < 2:
+            yield 0, self.unpack(*self.pack(table, rows, dtype, tell))
+        elif self._spans or not all(
+            isinstance(table.column(n), np.ndarray) for n in self.encoder.match(table)
+        ):
+            # Text is understood by its whole column, and slowly.
+            dense, codes = self.pack(table, rows, dtype, tell)
+            yield from ((part.start, self.unpack(dense[part], codes[part])) for part in parts)
+        else:
+            notes = Notes()
+            for part in parts:
+                own = table.take(part) if rows is None else table.take(rows[part])
+                yield part.start, self.encoder.transform(own, None, dtype, notes)
+            notes.pass_on(tell)
 
     def unpack(self, dense: Array, codes: Array) -> Array:
         if not self._spans:

@@ -187,3 +187,18 @@ def test_cells_that_the_footer_makes_light_of_count_at_their_size(tmp_path, monk
     table = scan_parquet(tmp_path / "a.parquet")
     assert table.is_large
     assert max(map(len, table.frames())) < 140
+
+
+@pytest.mark.parametrize("columns", [["x"], ["x", "kind"], ["x", "amount"]])
+@pytest.mark.parametrize("rows", [None, np.arange(1, 100, 2)])
+def test_the_parts_of_a_matrix_are_the_whole(monkeypatch, columns, rows):
+    monkeypatch.setattr("lossdsl.data.packing._MOST_CELLS", 30)
+    # Only the last amount shows that the comma is the decimal mark.
+    frame = pd.DataFrame(
+        {"x": np.sin(np.arange(100)), "kind": ["a", "b"] * 50, "amount": ["1,234"] * 99 + ["2,5"]}
+    )
+    table = as_table(frame[columns])
+    encoder = FeatureEncoder.fit(table)
+    starts, parts = zip(*Packing(encoder).matrices(table, rows, np.float32, print), strict=True)
+    assert starts[1] == len(parts[0]) <= 30
+    np.testing.assert_array_equal(np.concatenate(parts), encoder.transform(table, rows))

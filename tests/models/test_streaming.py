@@ -109,7 +109,7 @@ def test_each_epoch_has_every_row_once_and_each_load_has_rows_from_all_over(fram
     loads, train = [], Coder.train
 
     def noting(coder, block, optimizer, stepping):
-        loads.append((stepping.epoch, block["row numbers"].ravel()))
+        loads.append((stepping.epoch, block["row numbers"].copy()))
         return train(coder, block, optimizer, stepping)
 
     monkeypatch.setattr(Coder, "train", noting)
