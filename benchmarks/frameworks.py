@@ -18,7 +18,7 @@ from timing import best_seconds
 import lossdsl
 
 TARGET = 1.3  # for the geometric mean of the cost
-SIZES = (4_096, 262_144)
+SIZES = (256, 4_096, 65_536, 1_048_576)
 
 
 @dataclass(frozen=True)

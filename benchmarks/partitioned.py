@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -54,11 +55,6 @@ def command(*words):
     return "\n".join(output), int(peak) * 1024 / 1e6
 
 
-def row(line, peak, rate, in_memory, error):
-    rates = f"{rate / 1e6:.2f} M | {in_memory / 1e6:.2f} M | {rate / in_memory:.2f}"
-    return f"| `{line}` | {peak:.0f} MB | {rates} | {error} |"
-
-
 def streaming(gigabytes=4.3):
     files = int(np.ceil(float(gigabytes) * 1e9 / (4 * (FEATURES + 1) * FILE_ROWS)))
     rows = files * FILE_ROWS
@@ -85,21 +81,19 @@ def streaming(gigabytes=4.3):
             options = "--hidden", sizes, "--epochs", epochs, "--out", model, "--json"
             (output, peak), seconds = timed(command, "train", "mse", table, "--target", "y", *options)
             rate, error = rows * epochs / seconds, json.loads(output)["validation"]["rmse"]
-            print(row(f"train --hidden {sizes} --epochs {epochs}", peak, rate, in_memory, f"{error:.3f}"))
+            rates = f"{rate / 1e6:.2f} M | {in_memory / 1e6:.2f} M | {rate / in_memory:.2f}"
+            print(f"| `train --hidden {sizes} --epochs {epochs}` | {peak:.0f} MB | {rates} | {error:.3f} |")
         command("train", "mse", table / "0.parquet", "--target", "y", "--epochs", 1, "--out", model)
-        loaded = lossdsl.load(model)
-        for name, rival, options in (
-            ("evaluate", lambda: loaded.evaluate(X, y), ()),
-            ("predict", lambda: loaded.predict(X), ("--out", Path(folder, "out.parquet"))),
-        ):
+        for name, *options in (("evaluate",), ("predict", "--out", Path(folder, "out.parquet"))):
             (_, peak), seconds = timed(command, name, model, table, *options)
-            rate, in_memory = rows / seconds, len(X) / timed(rival)[1]
-            print(row(name, peak, rate, in_memory, ""))
+            print(f"| `{name}` | {peak:.0f} MB | {rows / seconds / 1e6:.2f} M | | | |")
 
 
 def cluster():
     import dask.dataframe as dd
     from quality import DATASETS
+
+    warnings.filterwarnings("ignore", "Sending large graph")  # These tables start in this process.
 
     def ratio(formula, frame, target, **settings):
         test = frame[::5]

@@ -1,4 +1,4 @@
-"""The figures of docs/sweeps.md: one core against two. It wants an idle Linux machine for two minutes.
+"""The figures of docs/sweeps.md: one core against two. It wants an idle Linux machine for five minutes.
 
 python benchmarks/sweeps.py
 """
@@ -76,7 +76,7 @@ def print_row(case: Case, one_core: Callable[[], object], *two_cores: Callable[[
 
 def time_the_command(folder: str) -> None:
     print("| whole command, with `--out` | one core | two cores |\n|---|---|---|")
-    for case in (TINY, SHORT_FITS, LONG_FITS):
+    for case in (TINY, SHORT_FITS, LONG_FITS, LONG_FITS._replace(trials=32)):
         case.table().write_csv(Path(folder, "table.csv"))
         command = [sys.executable, "-m", "lossdsl", "sweep", "table.csv", "--target", "y", "--loss", *LOSSES]
         command += ["--set", f"delta={','.join(map(str, case.deltas))}", "--folds", str(FOLDS)]
@@ -94,7 +94,7 @@ def time_the_executors() -> None:
         executors = [None, threads, processes, client]
         for executor in executors:
             sweep_of(TINY)(executor=executor)  # Starts the workers.
-        for case in (TINY, SHORT_FITS._replace(trials=80), LONG_FITS._replace(trials=4)):
+        for case in (TINY, SHORT_FITS, LONG_FITS._replace(trials=16)):
             sweep = sweep_of(case)
             print_row(case, sweep, *(partial(sweep, executor=executor) for executor in executors))
 

@@ -23,6 +23,7 @@ from lossdsl.passes.stability.extents import extent
 _MOST_UNROLLED = 16
 _YIELDING = ("yielding", "mixture_exp")
 _CARRIERS = ("add", "mul", "where", "sum", "cumsum", "take", "slice", "pad", "spread")
+_COMPARISONS = ("less", "less_equal", "equal", "not_equal")
 _EXACTLY = ("add", "mul", "pow", "abs", "min", "max")
 
 
@@ -109,6 +110,9 @@ class _Lowering:
             return _added(*args)
         if node.op == "mul" or constant_exponent(node) is not None:
             return self.guarded_product(node)
+        if node.op in _COMPARISONS and ZERO in args and any(arg.op == "neg" for arg in args):
+            # 0 < -x is x < 0, which the other side of a kink tests too.
+            return node.with_args([arg if arg is ZERO else _negated(arg) for arg in reversed(args)])
         if node.op == "as_written":
             return self.exactly(node.args[0])
         if node.op == "take" and node.args[1].op != "const":

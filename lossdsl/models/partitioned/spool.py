@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import cycle
 from threading import Lock
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from lossdsl.errors import InputError
 from lossdsl.files import scratch_file, scratch_folder
 from lossdsl.models.engine import Network, Optimizer
 from lossdsl.models.limits import Limits
-from lossdsl.models.partitioned.blocks import Block, Coder, Findings, Stepping, Steps, height_of
+from lossdsl.models.partitioned.blocks import Block, Coder, Findings, Stepping, Steps, height_of, rows_of
 from lossdsl.models.partitioned.dataset import Dataset, added
 from lossdsl.models.partitioned.pieces import Piece
 from lossdsl.models.partitioned.scoring import Scorer
@@ -28,52 +28,52 @@ _LOAD_BYTES, _MOST_LOAD_ROWS = 32 << 20, 1 << 19
 _STRIPS_IN_A_LOAD = 256
 # Beyond this many, strips grow instead, so that their list stays small.
 _MOST_STRIPS = 1 << 21
+# Rows are numbered from a multiple of this in each volume.
+_VOLUME_ROWS = 1 << 48
 
 
 @dataclass
-class _File:
-    """One array of every block, end to end."""
+class _Volume:
+    """A file for each of a block's arrays, which holds those of many blocks end to end."""
 
-    file: BinaryIO
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-
-    def read(self, strips: Array, out: Array) -> Array:
-        out = out[: int(strips[:, 1].sum())]
-        room, row_bytes = out.reshape(-1).view(np.uint8).data, out[:1].nbytes
-        self.file.flush()
-        unbuffered = self.file.raw  # type: ignore[attr-defined]
-        for start, size in (strips * row_bytes).tolist() if row_bytes else ():
-            unbuffered.seek(start)
-            unbuffered.readinto(room[:size])
-            room = room[size:]
-        return out
+    start: int
+    files: dict[str, BinaryIO]
+    height: int = 0
 
 
 @dataclass
 class Spool:
-    """A strip is the (start, length) of some rows in the files. `strips` has them in the table's order."""
+    """A strip is the (start, length) of some rows in the volumes. `strips` has them in the table's order."""
 
     coder: Coder
     closing: ExitStack
     strips: list[tuple[int, int]] = field(default_factory=list)
-    height: int = 0
-    _files: dict[str, _File] = field(default_factory=dict)
+    # A block with no rows, for its arrays' types and shapes.
+    _like: Block = field(default_factory=dict)
+    _volumes: list[_Volume] = field(default_factory=list)
+    _idle: list[_Volume] = field(default_factory=list)
     _lock: Lock = field(default_factory=Lock)
 
+    @property
+    def height(self) -> int:
+        return sum(volume.height for volume in self._volumes)
+
     def write(self, block: Block | None) -> list[tuple[int, int]]:
-        """Threads call this in any order, so it is for the caller to keep the strips."""
+        """Threads call this in any order, so it is for the caller to keep the strips.
+
+        Each writes to a volume of its own, since the system makes writes to one file take turns.
+        """
         if block is None:
             return []
         with self._lock:
-            for name, array in block.items():
-                if name not in self._files:
-                    self._files[name] = _File(
-                        self.closing.enter_context(scratch_file()), array.dtype, array.shape[1:]
-                    )
-                self._files[name].file.write(array.reshape(-1).view(np.uint8).data)
-            self.height += height_of(block)
-            return [(self.height - height_of(block), height_of(block))]
+            volume = self._idle.pop() if self._idle else self._new_volume(block)
+        for name, array in block.items():
+            volume.files[name].write(_bytes_of(array))
+            volume.files[name].flush()
+        strip = volume.start + volume.height, height_of(block)
+        volume.height += height_of(block)
+        self._idle.append(volume)
+        return [strip]
 
     def train(self, optimizer: Optimizer, stepping: Stepping) -> Iterator[Steps]:
         rows = max(1, self._load_rows // stepping.batch_size) * stepping.batch_size
@@ -103,15 +103,29 @@ class Spool:
 
     def _loads(self, strips: Array, rows: int) -> Iterator[Block]:
         """Each is read while the one before is in use, and lasts until the next is asked for."""
-        height, files = min(rows, self.height), self._files
+        shapes = {name: (min(rows, self.height), *like.shape[1:]) for name, like in self._like.items()}
         rooms = cycle(
-            [{n: np.empty((height, *f.shape), f.dtype) for n, f in files.items()} for _ in range(2)]
+            [{n: np.empty(shapes[n], like.dtype) for n, like in self._like.items()} for _ in range(2)]
         )
+        return in_threads(lambda load: self._read(load, next(rooms)), _in_loads(strips, rows), 1)
 
-        def read(load: Array) -> Block:
-            return {name: files[name].read(load, out) for name, out in next(rooms).items()}
+    def _new_volume(self, block: Block) -> _Volume:
+        self._like = rows_of(block, np.arange(0))
+        files = {name: self.closing.enter_context(scratch_file()) for name in block}
+        self._volumes.append(_Volume(len(self._volumes) * _VOLUME_ROWS, files))
+        return self._volumes[-1]
 
-        return in_threads(read, _in_loads(strips, rows), 1)
+    def _read(self, strips: Array, room: Block) -> Block:
+        block = rows_of(room, slice(strips[:, 1].sum()))
+        places = np.column_stack([*np.divmod(strips[:, 0], _VOLUME_ROWS), strips[:, 1]]).tolist()
+        for name, array in block.items():
+            left, row_bytes = _bytes_of(array), array[:1].nbytes
+            unbuffered = [volume.files[name].raw for volume in self._volumes]  # type: ignore[attr-defined]
+            for volume, start, length in places if row_bytes else ():
+                unbuffered[volume].seek(start * row_bytes)
+                unbuffered[volume].readinto(left[: length * row_bytes])
+                left = left[length * row_bytes :]
+        return block
 
     def _mixed(self, generator: np.random.Generator) -> Array:
         """Short strips, in an order that gives each load one at random from every stretch of the table."""
@@ -123,6 +137,10 @@ class Spool:
         stretches = np.arange(-(-len(strips) // loads) * loads).reshape(-1, loads)
         order = generator.permuted(generator.permuted(stretches, axis=1), axis=0).T.ravel()
         return strips.take(order[order < len(strips)], axis=0)
+
+
+def _bytes_of(array: Array) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
 
 
 def _cut(strips: Array, cuts: Array) -> Array:
