@@ -53,7 +53,9 @@ def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples" / "data", tmp_path / "examples" / "data")
     monkeypatch.chdir(tmp_path)
     text = page.read_text("utf-8")
-    for framework in re.findall(r"^import (dask|torch|jax|keras|xgboost|lightgbm|catboost)\b", text, re.MULTILINE):
+    for framework in re.findall(
+        r"^import (dask|torch|jax|keras|xgboost|lightgbm|catboost)\b", text, re.MULTILINE
+    ):
         pytest.importorskip(framework)
     namespace = {"__name__": "__main__"}
     for block in BLOCK.finditer(text):
