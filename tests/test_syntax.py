@@ -1,6 +1,7 @@
 import pickle
 from contextlib import suppress
 
+import lark
 import numpy as np
 import pytest
 from formulas import ACROSS_OUTPUTS, ACROSS_ROWS, KINKED, PARTIAL, SMOOTH, formulas
@@ -97,6 +98,7 @@ def test_names_are_normalised_as_python_keywords_are():
 def test_error_points_at_the_fault_and_says_what_to_do(formula, line, column, words):
     with pytest.raises(FormulaError) as caught:
         lossdsl.compile(formula)
+    assert not isinstance(caught.value.__context__, lark.LarkError)  # Dask would try to pickle it.
     error = pickle.loads(pickle.dumps(caught.value))
     assert (error.line, error.column) == (line, column)
     assert words in str(error)

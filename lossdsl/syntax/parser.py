@@ -79,12 +79,14 @@ def parse_tree(text: str) -> Tree[Token]:
         return _parser().parse(text)
     except _Misplaced as error:
         reason, token, suggestion = error.args
-        raise FormulaError(reason, token_span(text, token), suggestion) from None
+        fault = FormulaError(reason, token_span(text, token), suggestion)
     except UnexpectedCharacters as error:
         span = Span(text, error.pos_in_stream or 0, (error.pos_in_stream or 0) + 1)
-        raise FormulaError(f"Unexpected {span.text!r}", span, _INSTEAD.get(span.text)) from None
+        fault = FormulaError(f"Unexpected {span.text!r}", span, _INSTEAD.get(span.text))
     except UnexpectedToken as error:
-        raise _unexpected(text, error.token, error.expected) from None
+        fault = _unexpected(text, error.token, error.expected)
+    # Out here it has no context, which Dask would pickle with it. Lark's errors don't pickle.
+    raise fault
 
 
 def _unexpected(text: str, token: Token, expected: set[str]) -> FormulaError:
