@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lossdsl.adapters.booster import BoosterObjective
-from lossdsl.boosting.partitions import is_partitioned, predict_by_partition
+from lossdsl.boosting.partitions import predict_by_partition
 from lossdsl.boosting.profile import LIGHTGBM
 from lossdsl.boosting.workers import Workers
 from lossdsl.calls.arguments import Array
+from lossdsl.data.convert import is_dask
 from lossdsl.errors import InputError
 
 # LightGBM's Python package has no way for workers to talk, but its library exports
@@ -44,7 +45,7 @@ class LightGBMObjective(BoosterObjective):
         A Dask collection gives a Dask array.
         """
         booster = booster.to_local() if hasattr(booster, "to_local") else booster
-        if is_partitioned(X):
+        if is_dask(X):
             return predict_by_partition(partial(self.predict, booster, **options), X, start)
         scores = np.asarray(booster.predict(X, raw_score=True, **options))
         return self._linked(scores, self._start(start, len(scores)))

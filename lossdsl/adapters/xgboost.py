@@ -10,10 +10,11 @@ import xgboost
 from numpy.typing import ArrayLike
 
 from lossdsl.adapters.booster import BoosterObjective
-from lossdsl.boosting.partitions import is_partitioned, predict_by_partition
+from lossdsl.boosting.partitions import predict_by_partition
 from lossdsl.boosting.profile import XGBOOST
 from lossdsl.boosting.workers import Workers
 from lossdsl.calls.arguments import Array
+from lossdsl.data.convert import is_dask
 from lossdsl.errors import InputError
 
 # XGBoost passes a metric on as text, with six decimals.
@@ -47,7 +48,7 @@ class XGBoostObjective(BoosterObjective):
         booster, options = _local(booster, options)
         if hasattr(X, "worker_map"):
             raise InputError("Give predict the Dask array or data frame itself, not a DaskDMatrix.")
-        if is_partitioned(X):
+        if is_dask(X):
             return predict_by_partition(partial(self.predict, booster, **options), X, start)
         if not isinstance(X, xgboost.DMatrix):
             margin = self._start(start, np.shape(X)[0])

@@ -37,10 +37,11 @@ class SafeDerivatives:
         conventions: Conventions,
         dtype: DTypeLike = np.float32,
         picks_unit: bool = False,
+        profile: Profile | None = None,
     ) -> None:
         """With `picks_unit`, the caller must multiply the trees' outputs by `unit`."""
         self.batch, self.conventions, self.dtype = batch.astype(dtype), conventions, np.dtype(dtype)
-        self.profile = profile = Profile.of(batch, conventions)
+        self.profile = profile = profile or Profile.of(batch, conventions)
         # A booster's gains go as the square of the unit, and are float32 with an absolute threshold.
         is_odd = profile.has_minimisers & ((profile.scale < 0.1) | (profile.scale > 1e10))
         self.unit = np.where(picks_unit & is_odd, profile.scale, 1.0)

@@ -6,23 +6,21 @@ from typing import Any
 import numpy as np
 
 from lossdsl.analysis.probe import Array
+from lossdsl.data.convert import is_dask
+from lossdsl.data.partitions import is_array, partitions_of
 from lossdsl.errors import InputError
-from lossdsl.extras import require
 
 # From features and their start to pred.
 Predict = Callable[[Any, Any], Array]
 
 
-def is_partitioned(data: Any) -> bool:
-    return hasattr(data, "__dask_graph__")
-
-
 def predict_by_partition(predict: Predict, X: Any, start: Any) -> Any:
     """A Dask array. A start that differs by row must be partitioned as X is."""
-    dask, arrays = require("dask", "dask"), require("dask.array", "dask")
-    parts = _partitions(X)
-    by_row = is_partitioned(start)
-    starts = _partitions(start) if by_row else [start] * len(parts)
+    import dask.array
+
+    parts = partitions_of(X)
+    by_row = is_dask(start)
+    starts = partitions_of(start) if by_row else [start] * len(parts)
     if len(starts) != len(parts):
         raise InputError(f"start has {len(starts)} partitions and X has {len(parts)}. Partition them alike.")
     pairs = list(zip(parts, starts, strict=True))
@@ -32,20 +30,14 @@ def predict_by_partition(predict: Predict, X: Any, start: Any) -> Any:
         raise InputError("X has no rows.")
     if not by_row and np.size(start) not in (1, np.prod(like.shape[1:])):
         raise InputError("A start for each row of a Dask collection must be one too, partitioned as X is.")
-    heights = X.chunks[0] if hasattr(X, "chunks") else [np.nan] * len(parts)
+    heights = X.chunks[0] if is_array(X) else [np.nan] * len(parts)
     blocks = [
-        arrays.from_delayed(
+        dask.array.from_delayed(
             dask.delayed(_predict_part)(predict, *pair, by_row, like), (height, *like.shape[1:]), meta=like
         )
         for pair, height in zip(pairs, heights, strict=True)
     ]
-    return arrays.concatenate(blocks, allow_unknown_chunksizes=True)
-
-
-def _partitions(data: Any) -> list[Any]:
-    if not hasattr(data, "chunks"):
-        return list(data.to_delayed())
-    return list((data.rechunk({1: -1}) if data.ndim > 1 else data).to_delayed().ravel())
+    return dask.array.concatenate(blocks, allow_unknown_chunksizes=True)
 
 
 def _no_rows_of_pred(predict: Predict, part: Any, start: Any, by_row: bool) -> Array | None:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from lossdsl.data import Table
     from lossdsl.loss import Loss
 
+# The exit status after Ctrl-C.
+INTERRUPTED = 130
 # No real argument can hold a NUL, so it marks a formula that would pass for an option.
 _NOT_AN_OPTION = "\0"
 _OPTION = re.compile(r"-h|--|--[a-z][a-z_-]*(=.*)?", re.DOTALL)

@@ -18,8 +18,6 @@ def check_output(option: str, path: str | None, kind: Kind, others: Sequence[str
     """`others` are the files that the command reads or also writes."""
     if path is None:
         return
-    from lossdsl.data.parquet import SUFFIXES, is_parquet
-
     check_writable(path)
     target = Path(path).expanduser()
     if any(other and _is_same(target, Path(other).expanduser()) for other in others):
@@ -28,7 +26,7 @@ def check_output(option: str, path: str | None, kind: Kind, others: Sequence[str
         )
     suffix = target.suffix.lower()
     for folder in (Path(other).expanduser().resolve() for other in others if other):
-        if folder in target.resolve().parents and (suffix in SUFFIXES or is_parquet(target)):
+        if folder in target.resolve().parents and _is_shard(target):
             raise InputError(
                 f"{option} {path} would be part of the table in {folder}. Choose another folder."
             )
@@ -46,6 +44,13 @@ def check_output(option: str, path: str | None, kind: Kind, others: Sequence[str
 
 def _is_same(one: Path, other: Path) -> bool:
     return one.samefile(other) if one.exists() and other.exists() else one.resolve() == other.resolve()
+
+
+def _is_shard(path: Path) -> bool:
+    # This loads NumPy, which a sweep must not do before it has started its workers.
+    from lossdsl.data.parquet import is_shard
+
+    return is_shard(path)
 
 
 def _is_model(path: Path) -> bool:

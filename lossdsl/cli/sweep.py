@@ -14,8 +14,6 @@ from lossdsl.cli.outputs import check_output
 from lossdsl.cli.settings import SETTINGS, engine_param, setting_option
 from lossdsl.errors import InputError
 
-_INTERRUPTED = 130
-
 Values = list[str] | None
 
 
@@ -124,7 +122,7 @@ def sweep(
             fresh=fresh,
         )
     if not is_finished:
-        raise typer.Exit(_INTERRUPTED)
+        raise typer.Exit(arguments.INTERRUPTED)
 
 
 def _values(name: str, texts: list[str]) -> list[str]:

@@ -11,7 +11,6 @@ from lossdsl.cli.settings import engine_param, setting_option, setting_value
 from lossdsl.cli.sources import Stream
 from lossdsl.errors import InputError, did_you_mean
 
-_INTERRUPTED = 130
 _MODELS = ("mlp", "lightgbm", "xgboost")
 _FOR_ANY_MODEL = {
     "output",
@@ -127,7 +126,7 @@ def train(
     columns = Columns(target, features, drop, keep, categorical, weight, assignments, bindings)
     tables = Sources(data, test, arguments.Reading(sheet, decimal, encoding), stream, scheduler)
     if not run_training(formula, model, tables, columns, settings, out, plot, as_json):
-        raise typer.Exit(_INTERRUPTED)
+        raise typer.Exit(arguments.INTERRUPTED)
 
 
 def _for_model(model: str, settings: dict[str, Any], engine_params: list[str]) -> dict[str, Any]:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from lossdsl.data.row_groups import RowGroups
 
 MAGIC = b"PAR1"
-SUFFIXES = (".parquet", ".parq", ".pq")
+_SUFFIXES = (".parquet", ".parq", ".pq")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 _NOTHING = np.empty(0)
 # A table that is read whole is held some times over, and a column of text can become a hundred 0/1 inputs.
@@ -34,6 +34,11 @@ def is_parquet(path: str | os.PathLike[str]) -> bool:
     """Whether `scan_parquet` should read it: any folder, or a Parquet file that isn't a pipe."""
     given = Path(path).expanduser()
     return given.is_dir() or (given.is_file() and os.access(given, os.R_OK) and _starts_as_parquet(given))
+
+
+def is_shard(file: Path) -> bool:
+    """Whether a file in a folder counts as part of its table."""
+    return file.suffix.lower() in _SUFFIXES or is_parquet(file)
 
 
 def is_index(name: str) -> bool:
@@ -195,7 +200,7 @@ def _files_in(folder: Path, source: str) -> tuple[list[Path], list[str]]:
         for name in sorted(name for name in names if not is_hidden(name)):
             found.setdefault(Path(parent, name).resolve(), Path(parent, name))
     visible = list(found.values())
-    files = [file for file in visible if file.suffix.lower() in SUFFIXES or is_parquet(file)]
+    files = [file for file in visible if is_shard(file)]
     if not files:
         raise InputError(f"{source} is a folder with no Parquet file in it. Name a table's file.")
     others = sorted(str(file.relative_to(folder)) for file in set(visible) - set(files))

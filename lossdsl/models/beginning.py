@@ -61,6 +61,10 @@ class Whole:
     typical: Array
     validates: bool
 
+    def typical_of(self, rows: Rows) -> Rows:
+        numbers = np.asarray(rows.table.row_numbers)[slice(None) if rows.index is None else rows.index]
+        return rows.take(np.flatnonzero(np.isin(numbers, self.typical)))
+
 
 @dataclass(frozen=True)
 class Job:
@@ -99,18 +103,14 @@ class Job:
                 expects_more=self.is_partial,
             )
         widths = (recipe.encoder.width, *hidden_widths(settings), recipe.task.outputs)
-        widths = self.earlier.network.widths if self.earlier else widths
         validates = whole.validates if whole else validation is not None
         height = census.height if census else len(rows)
         plan = make_plan(settings, self.loss, widths, height, validates)
-        typical = rows
-        if whole:
-            numbers = np.asarray(rows.table.row_numbers)[slice(None) if rows.index is None else rows.index]
-            typical = rows.take(np.flatnonzero(np.isin(numbers, whole.typical)))
         if self.earlier:
             learner, start = self._resumed(self.earlier, recipe, rows, plan, tell)
         else:
             dtype = choose_dtype(settings, rows, tell)
+            typical = whole.typical_of(rows) if whole else rows
             learner, start = self._new(recipe, typical, widths, dtype, plan, drawing, tell)
         optimizer = learner.optimizer
         if optimizer is None or OPTIMIZERS[optimizer.rule] != plan.optimizer:

@@ -12,6 +12,7 @@ from lossdsl.analysis.label_values import needs_float64
 from lossdsl.boosting.batch import Batch
 from lossdsl.boosting.curvature import SafeDerivatives
 from lossdsl.boosting.kinks import Kinks
+from lossdsl.boosting.profile import Profile
 from lossdsl.boosting.start import best_scores
 from lossdsl.data.table import Array, counted
 from lossdsl.errors import NumericError
@@ -110,18 +111,20 @@ class _ByLineSearch:
 def _growing(
     booster: Booster, batches: Sequence[Batch], dtype: DTypeLike, exact: bool
 ) -> _ByCurvature | _ByLineSearch:
-    training = batches[0]
+    training, conventions = batches[0], booster.conventions
     start = best_scores(training)
     if exact:
         return _ByCurvature(booster, training.astype(dtype).derivatives, start, np.ones(len(start)), dtype)
-    safe = SafeDerivatives(training, booster.conventions, dtype, picks_unit=True)
+    profile = Profile.of(training, conventions)
     can_search = booster.has_free_leaves and training.height <= _MOST_ROWS_TO_SORT
-    if can_search and (kinks := Kinks.of(training, safe.profile, booster.conventions)):
+    if can_search and (kinks := Kinks.of(training, profile, conventions)):
         return _ByLineSearch(booster, kinks, batches, dtype)
-    if booster.has_free_leaves and np.isfinite(safe.profile.rise).all():
+    bounds_leaves = booster.has_free_leaves and np.isfinite(profile.rise).all()
+    if bounds_leaves:
         # The engine can bound whole leaves, where an objective can only bound each row.
-        booster.limit_leaves(booster.conventions.longest_rise)
-        safe = SafeDerivatives(training, replace(booster.conventions, longest_rise=np.inf), dtype)
+        booster.limit_leaves(conventions.longest_rise)
+        profile = replace(profile, rise=np.full_like(profile.rise, np.inf))
+    safe = SafeDerivatives(training, conventions, dtype, picks_unit=not bounds_leaves, profile=profile)
     return _ByCurvature(booster, safe, start, safe.unit, dtype)
 
 

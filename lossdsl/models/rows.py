@@ -145,16 +145,14 @@ def read_rows(features: Any, sample_weight: Any, inputs: Mapping[str, Any], stre
 
 def sorted_input(name: str, value: Any, height: int) -> tuple[bool, Array]:
     """Whether an input has a value for each row, and its numbers: (rows, width) if so."""
-    if isinstance(value, Table):
+    is_table = isinstance(value, Table)
+    if is_table:
         value = (
-            np.column_stack([value.numbers(own) for own in value.names])
-            if value.matrix is None
-            else value.matrix
+            np.column_stack(list(map(value.numbers, value.names))) if value.matrix is None else value.matrix
         )
-        array = _numbers(name, value)
-        if len(array) == height:
-            return True, array
     array = _numbers(name, value)
+    if is_table and len(array) == height:
+        return True, array
     if name == WEIGHT and not array.ndim:
         array = np.full(height, array)
     if isinstance(value, list | tuple) and array.ndim == 1 and 2 * len(array) < height and name != WEIGHT:

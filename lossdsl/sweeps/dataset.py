@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lossdsl.data import Table, as_table
+from lossdsl.data.notes import say_nothing
 from lossdsl.data.table import Array, counted, quoted
 from lossdsl.errors import InputError, did_you_mean
 from lossdsl.loss import Loss
@@ -65,7 +66,7 @@ class Dataset:
         rows = replace(self.rows, constants={**self.rows.constants, **candidate.inputs})
         output, outputs = candidate.settings.get("output", "auto"), candidate.settings.get("outputs")
         wishes = Wishes(output, outputs, self.positive, classify)
-        return infer_task(candidate.loss, rows, self.labels, self.targets, wishes, lambda note: None)[0]
+        return infer_task(candidate.loss, rows, self.labels, self.targets, wishes, say_nothing)[0]
 
     def weights_without(self, left_out: Array) -> Array:
         return np.where(left_out, np.float32(0), 1 if self.rows.weights is None else self.rows.weights)

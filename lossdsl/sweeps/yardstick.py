@@ -1,12 +1,13 @@
 """The one metric that all trials are scored by, with the rows and labels that it is scored on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lossdsl.analysis import labels
 from lossdsl.analysis.label_values import lower_of_two
+from lossdsl.data.notes import Tell
 from lossdsl.data.table import Array, counted, quoted
 from lossdsl.errors import InputError
 from lossdsl.loss import Loss, compile
@@ -20,8 +21,6 @@ from lossdsl.sweeps.dataset import Dataset
 from lossdsl.sweeps.views import Classes, Numbers
 
 _HIGHER_IS_BETTER = {*CLASSIFICATION, "r2"} - {"log_loss"}
-
-Tell = Callable[[str], None]
 
 
 def formula_of(metric: str | Loss | None) -> Loss | None:

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -72,3 +74,11 @@ def test_a_mistake_gets_one_message_and_changes_no_file(run, model, line):
 
 def test_a_bad_out_is_found_before_the_table_is_read(run):
     assert "no folder" in run("train mse missing.csv --target y --out nowhere/m", status=2).err
+
+
+def test_checking_an_output_loads_no_numpy(tmp_path):
+    script = (
+        "import sys; from lossdsl.cli.outputs import check_output; "
+        "check_output('--out', 'model', 'model', ['table.csv']); sys.exit('numpy' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 0

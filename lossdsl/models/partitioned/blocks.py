@@ -74,6 +74,16 @@ class Stepping:
 
 
 @dataclass(frozen=True)
+class Scoring:
+    """How rows are scored. With `limits`, their features are clipped first."""
+
+    network: engine.Network
+    limits: Limits | None
+    scorer: Scorer
+    threads: int | None
+
+
+@dataclass(frozen=True)
 class Steps:
     rows: int = 0
     batches: int = 0
@@ -155,20 +165,13 @@ class Coder:
         batches = -(-len(rows) // stepping.batch_size)
         return Steps(len(rows), batches, float(trainer.losses[0]) * batches)
 
-    def tally(
-        self,
-        block: Block,
-        network: engine.Network,
-        limits: Limits | None,
-        scorer: Scorer,
-        threads: int | None,
-    ) -> Tally:
+    def tally(self, block: Block, scoring: Scoring) -> Tally:
         rows, features = self._unpacked(block)
-        if limits is not None:
+        if scoring.limits is not None:
             # A worker's blocks are shared between tasks, and may be read-only.
             features = features.copy()
-            limits.apply(features, self.recipe.encoder, rows.place, say_nothing)
-        return scorer.tally(engine.predict(network, features, threads), rows)
+            scoring.limits.apply(features, self.recipe.encoder, rows.place, say_nothing)
+        return scoring.scorer.tally(engine.predict(scoring.network, features, scoring.threads), rows)
 
     @property
     def _may_reorder(self) -> bool:

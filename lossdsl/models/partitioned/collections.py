@@ -13,6 +13,7 @@ import numpy as np
 from lossdsl.cluster import wait_for_a_worker
 from lossdsl.data import Table, as_table
 from lossdsl.data.convert import is_dask
+from lossdsl.data.partitions import in_whole_rows, is_array, partitions_of
 from lossdsl.data.stacking import stack
 from lossdsl.data.table import Array
 from lossdsl.errors import InputError
@@ -31,7 +32,7 @@ def dataset_of(given: Given) -> Dataset:
         wait_for_a_worker(client)
     others = (given.y, given.sample_weight, *given.inputs.values())
     lazy = {id(x): x for x in (given.features, *(x for x in others if getattr(x, "ndim", 0))) if is_dask(x)}
-    partitions = {key: _partitions(collection) for key, collection in lazy.items()}
+    partitions = {key: partitions_of(collection) for key, collection in lazy.items()}
     # In one pass, since they are often columns of one frame.
     heights = computed(
         dask.delayed({key: _heights(lazy[key], own) for key, own in partitions.items()}), client, None
@@ -60,15 +61,14 @@ def dataset_of(given: Given) -> Dataset:
 
 def mapped(features: Any, predict: Callable[[Any], Array]) -> Any:
     """A lazy array for an array; for a frame, a series or a frame with its index."""
-    _check_kind(features)
+    rows = in_whole_rows(features)
     # This also finds missing columns now, and not when the result is computed.
     example, sent_once = predict(_empty(features)), sent(predict)
-    if not _is_array(features):
+    if not is_array(features):
         meta = _with_index(features._meta, predict)
         return features.map_partitions(_with_index, sent_once, meta=meta)
     import dask.array
 
-    rows = _whole_rows(features)
     inner, tail = range(1, rows.ndim), {rows.ndim + axis: size for axis, size in enumerate(example.shape[1:])}
     return dask.array.blockwise(
         _applied,
@@ -99,39 +99,14 @@ def _current_client() -> Any:
     return getattr(dask.base.get_scheduler(), "__self__", None)
 
 
-def _is_array(collection: Any) -> bool:
-    return hasattr(collection, "rechunk")
-
-
-def _check_kind(collection: Any) -> None:
-    if not hasattr(collection, "_meta") or not getattr(collection, "ndim", 0):
-        raise InputError(f"Expected a Dask array or data frame, not {type(collection).__name__}.")
-
-
-def _whole_rows(array: Any) -> Any:
-    return (
-        array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
-        if max(array.numblocks[1:], default=1) > 1
-        else array
-    )
-
-
 def _empty(collection: Any) -> Any:
     return (
-        np.empty((0, *collection.shape[1:]), collection.dtype) if _is_array(collection) else collection._meta
+        np.empty((0, *collection.shape[1:]), collection.dtype) if is_array(collection) else collection._meta
     )
-
-
-def _partitions(collection: Any) -> list[Any]:
-    _check_kind(collection)
-    # Optimised apart, X and y would each repeat a shuffle that they share, and get their rows in two orders.
-    whole = _whole_rows(collection) if _is_array(collection) else collection
-    delayed = whole.to_delayed(optimize_graph=False)
-    return list(delayed.ravel() if _is_array(collection) else delayed)
 
 
 def _heights(collection: Any, partitions: Iterable[Any]) -> list[Any]:
-    if _is_array(collection) and not np.isnan(collection.shape[0]):
+    if is_array(collection) and not np.isnan(collection.shape[0]):
         return list(collection.chunks[0])
     return [dask.delayed(len)(partition) for partition in partitions]
 

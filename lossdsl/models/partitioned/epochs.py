@@ -8,10 +8,10 @@ import numpy as np
 
 from lossdsl.data.table import Array
 from lossdsl.models.beginning import Beginning, Learner
-from lossdsl.models.engine import Network, Optimizer, Status
+from lossdsl.models.engine import Optimizer, Status
 from lossdsl.models.engine.epochs import averaging_memory
 from lossdsl.models.limits import Limits
-from lossdsl.models.partitioned.blocks import Stepping, Steps
+from lossdsl.models.partitioned.blocks import Scoring, Stepping, Steps
 from lossdsl.models.partitioned.scoring import LOSS, Scorer
 from lossdsl.models.plan import MOST_TRAINING_ROWS_SCORED
 from lossdsl.models.schedules import learning_rates
@@ -27,14 +27,7 @@ class Store(Protocol):
     def train(self, optimizer: Optimizer, stepping: Stepping) -> Iterator[Steps]:
         """One epoch. Whenever it yields, the optimizer's network has taken those steps."""
 
-    def score(
-        self,
-        network: Network,
-        limits: Limits | None,
-        scorer: Scorer,
-        threads: int | None,
-        most_rows: int | None,
-    ) -> dict[str, float]: ...
+    def score(self, scoring: Scoring, most_rows: int | None) -> dict[str, float]: ...
 
 
 class StoreTrainer:
@@ -138,4 +131,4 @@ class StoreTrainer:
         network, settings = self._network, self._settings
         matrices = [matrix for matrix, _ in network.weights]
         scorer = Scorer(self._learner.recipe, settings.reduction, network.learned, matrices, **options)
-        return store.score(network, limits, scorer, settings.threads, most_rows)
+        return store.score(Scoring(network, limits, scorer, settings.threads), most_rows)

@@ -18,13 +18,13 @@ import distributed
 import numpy as np
 
 from lossdsl.cluster import results
-from lossdsl.models.engine import OPTIMIZERS, Network, Optimizer
+from lossdsl.models.engine import OPTIMIZERS, Optimizer
 from lossdsl.models.engine.team import forward_work
-from lossdsl.models.limits import Limits
 from lossdsl.models.partitioned.blocks import (
     Block,
     Coder,
     Findings,
+    Scoring,
     Stepping,
     Steps,
     height_of,
@@ -88,21 +88,11 @@ class Hands:
             done += rows
             yield added(steps)
 
-    def score(
-        self,
-        network: Network,
-        limits: Limits | None,
-        scorer: Scorer,
-        threads: int | None,
-        most_rows: int | None,
-    ) -> dict[str, float]:
+    def score(self, scoring: Scoring, most_rows: int | None) -> dict[str, float]:
         rows = self.height if most_rows is None or self.height <= most_rows else most_rows // len(self.lanes)
-        tasks = [
-            (_next_turns(_epoch_of(lane, None), rows), network, limits, scorer, threads)
-            for lane in self.lanes
-        ]
+        tasks = [(_next_turns(_epoch_of(lane, None), rows), scoring) for lane in self.lanes]
         total = self.client.submit(
-            _finish, self.sent_coder, self._in_lanes(_tally, tasks), scorer, pure=False
+            _finish, self.sent_coder, self._in_lanes(_tally, tasks), scoring.scorer, pure=False
         )
         return dict(results(self.client, [total])[0])
 
@@ -291,16 +281,9 @@ def _train(
     return optimizer, replace(steps, loss_sum=steps.loss_sum * factors.loss)
 
 
-def _tally(
-    coder: Coder,
-    turns: list[_Turn],
-    network: Network,
-    limits: Limits | None,
-    scorer: Scorer,
-    threads: int | None,
-) -> Tally:
-    blocks = _loads(turns, max(1, MOST_CELLS // coder.width))
-    return added(coder.tally(block, network, limits, scorer, _own_threads(threads)) for block in blocks)
+def _tally(coder: Coder, turns: list[_Turn], scoring: Scoring) -> Tally:
+    scoring = replace(scoring, threads=_own_threads(scoring.threads))
+    return added(coder.tally(block, scoring) for block in _loads(turns, max(1, MOST_CELLS // coder.width)))
 
 
 def _finish(coder: Coder, tallies: list[Tally], scorer: Scorer) -> dict[str, float]:

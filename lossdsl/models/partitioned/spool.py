@@ -16,12 +16,19 @@ import numpy as np
 from lossdsl.data.table import Array
 from lossdsl.errors import InputError
 from lossdsl.files import scratch_file, scratch_folder
-from lossdsl.models.engine import Network, Optimizer
-from lossdsl.models.limits import Limits
-from lossdsl.models.partitioned.blocks import Block, Coder, Findings, Stepping, Steps, height_of, rows_of
+from lossdsl.models.engine import Optimizer
+from lossdsl.models.partitioned.blocks import (
+    Block,
+    Coder,
+    Findings,
+    Scoring,
+    Stepping,
+    Steps,
+    height_of,
+    rows_of,
+)
 from lossdsl.models.partitioned.dataset import Dataset, added
 from lossdsl.models.partitioned.pieces import Piece
-from lossdsl.models.partitioned.scoring import Scorer
 from lossdsl.models.partitioned.threads import in_threads
 
 _LOAD_BYTES, _MOST_LOAD_ROWS = 32 << 20, 1 << 19
@@ -81,21 +88,13 @@ class Spool:
         strips = self._mixed(generator) if stepping.shuffle else np.array(self.strips)
         return (self.coder.train(block, optimizer, stepping) for block in self._loads(strips, rows))
 
-    def score(
-        self,
-        network: Network,
-        limits: Limits | None,
-        scorer: Scorer,
-        threads: int | None,
-        most_rows: int | None,
-    ) -> dict[str, float]:
+    def score(self, scoring: Scoring, most_rows: int | None) -> dict[str, float]:
         strips = np.array(self.strips)
         if most_rows is not None and self.height > most_rows:
             strips = next(_in_loads(self._mixed(np.random.default_rng(0)), most_rows))
         blocks = self._loads(strips, self._load_rows)
-        return scorer.finish(
-            self.coder.head, added(self.coder.tally(b, network, limits, scorer, threads) for b in blocks)
-        )[0]
+        total = added(self.coder.tally(block, scoring) for block in blocks)
+        return scoring.scorer.finish(self.coder.head, total)[0]
 
     @property
     def _load_rows(self) -> int:
